@@ -32,14 +32,12 @@ class Act:
     vanish: float
 
 
-def _corners(act: Act, time: float, home: np.ndarray, phase: float, rate: float) -> np.ndarray:
-    """The outline of one shape `[corners, 2]`, as (x, y)."""
-    turned = phase + rate * np.clip(time, act.start, act.end)
-    swing, radii = np.sin(turned), np.array(OUTLINES[act.shape])
-    angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False) + phase + (act.motion == "spin") * turned / 2
-    size = 13 * (1 + (act.motion == "pulse") * 0.45 * swing)
-    centre = home + 12 * swing * np.array([act.motion == "sway", act.motion == "bounce"])
-    return centre + size * radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+def _corners(act: Act, time: float, home: np.ndarray, phases: np.ndarray, rate: float) -> np.ndarray:
+    """The outline of one shape `[corners, 2]`, as (x, y). `phases` has one angle for each of `MOTIONS`."""
+    bounce, pulse, spin, sway = phases + rate * np.clip(time, act.start, act.end) * (np.array(MOTIONS) == act.motion)
+    radii = 13 * (1 + 0.35 * np.sin(pulse)) * np.array(OUTLINES[act.shape])
+    angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False) + spin / 2
+    return home + 10 * np.sin([sway, bounce]) + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
 # %% ../../nbs/lib/data/shapes.ipynb #11fc503a
 def render(acts: Sequence[Act], duration: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -48,10 +46,7 @@ def render(acts: Sequence[Act], duration: float, rng: np.random.Generator) -> It
     texture = cv2.resize(noise.clip(0, 255).astype(np.uint8), (WIDTH + 48, HEIGHT + 48), interpolation=cv2.INTER_CUBIC)
     drift_phase, drift_rate = rng.uniform(0, 2 * np.pi, 2), rng.uniform(0.1, 0.3, 2)
     grid = np.array([(x * WIDTH, y * HEIGHT) for x in (0.29, 0.71) for y in (0.28, 0.72)])
-    casts = [
-        (grid + rng.uniform(-7, 7, (4, 2)), rng.uniform(0, 2 * np.pi, 4), rng.uniform(5.5, 8) * rng.choice([-1, 1], 4))
-        for _ in acts
-    ]
+    casts = [(grid, rng.uniform(0, 4 * np.pi, (4, 4)), rng.uniform(5.5, 8) * rng.choice([-1, 1], 4)) for _ in acts]
     for time in np.arange(round(duration * FPS)) / FPS:
         centre = np.array([WIDTH, HEIGHT]) / 2 + 24 + 20 * np.sin(drift_phase + drift_rate * time)
         frame = cv2.getRectSubPix(texture, (WIDTH, HEIGHT), centre.tolist())
