@@ -42,6 +42,7 @@ class Listing:
     split: str | None = None  # of the entries that state none
     classes: tuple[str, ...] = ()  # where the format fixes their order
     companions: tuple[Path, ...] = ()  # other files that were read with it
+    tentative: bool = False  # the format is so plain that other files may fit it by chance
 
 
 class UnknownFormatError(DataError):

@@ -4,18 +4,19 @@
 
 # %% auto #0
 __all__ = ['VIDEO_EXTENSIONS', 'MOST_FILES', 'has_video_extension', 'folder_and_stem', 'spellings', 'is_hidden', 'find_videos',
-           'VideoFiles']
+           'VideoFiles', 'match_ids']
 
 # %% ../../nbs/lib/data/matching.ipynb #9fade5e2
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ..core.errors import DataError
+from .records import Record
 
 # %% ../../nbs/lib/data/matching.ipynb #eda08f43
 VIDEO_EXTENSIONS = frozenset({
@@ -76,45 +77,73 @@ def _leads_back(child: Path, root: Path, real_parent: Path) -> bool:
 
 # %% ../../nbs/lib/data/matching.ipynb #039a7bd3
 class VideoFiles:
-    """The videos under `root`, to be looked up by name. If there are none, `or_above` widens the search."""
+    """The videos under `root`, to be looked up by name. If there are none, those under `fallback` are taken."""
 
-    def __init__(self, root: Path, *, or_above: bool = False) -> None:
-        self.root, self._or_above = root, or_above
+    def __init__(self, root: Path, fallback: Path | None = None) -> None:
+        self.root, self._fallback = root, fallback
 
     @cached_property
     def paths(self) -> list[str]:
         """The path of each video from `root`."""
         paths = list(find_videos(self.root))
-        if paths or not self._or_above:
+        if paths or not self._fallback:
             return paths
-        return [f"../{path}" for path in find_videos(self.root.parent)]
+        way = Path(os.path.relpath(self._fallback, self.root)).as_posix()
+        return [f"{way}/{path}" for path in find_videos(self._fallback)]
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for path in self.paths:
-            index[folder_and_stem(path)[1]].append(path)
+            index[folder_and_stem(path)[1].lower()].append(path)
         return index
 
     @cached_property
     def _folder_names(self) -> set[str]:
-        folders = {folder_and_stem(path)[0] for path in self.paths}
-        return {name for folder in folders for name in folder.casefold().split("/")}
+        return {name for folder in {folder_and_stem(path)[0] for path in self.paths} for name in _names_in(folder)}
 
-    def find(self, name: str, aliases: Sequence[str] = ()) -> list[Path]:
-        """Every video that `name` can mean or, if there is none, that one of its `aliases` can."""
+    def find(self, name: str, aliases: Sequence[str] = (), *, needs_folder: bool = False) -> list[Path]:
+        """Every video that `name` can mean or, if there is none, that one of its `aliases` can.
+
+        With `needs_folder`, a video must lie in the name's last folder even if no such folder exists.
+        """
         if "." in name and os.path.isfile(exact := self._whole(name.replace("\\", "/"))):  # noqa: PTH113
             return [exact]
+        if not self.paths:
+            return []
         folder, stem = folder_and_stem(name)
         for candidate in (stem, *aliases):
-            if found := [path for spelling in spellings(candidate) for path in self._by_stem.get(spelling, ())]:
-                found = self._within(folder, found) if folder else found
-                return [self._whole(path) for path in list(filter(has_video_extension, found)) or found]
+            found = [path for spelling in spellings(candidate.lower()) for path in self._by_stem.get(spelling, ())]
+            if found and folder:
+                named = self._folder_names.intersection(_names_in(folder))
+                named.update(_names_in(folder)[-1:] if needs_folder else ())
+                found = [path for path in found if named.issubset(_names_in(folder_and_stem(path)[0]))]
+            if len(found) > 1:
+                found = [path for path in found if folder_and_stem(path)[1] in spellings(candidate)] or found
+                found = list(filter(has_video_extension, found)) or found  # a file, rather than its frames
+            if found:
+                return list(map(self._whole, found))
         return []
 
     def _whole(self, path: str) -> Path:
         return Path(os.path.normpath(self.root / path)) if ".." in path else self.root / path
 
-    def _within(self, folder: str, paths: list[str]) -> list[str]:
-        named = self._folder_names.intersection(folder.casefold().split("/")) - {""}
-        return [path for path in paths if named <= set(folder_and_stem(path)[0].casefold().split("/"))]
+
+def _names_in(folder: str) -> list[str]:
+    return [name for name in folder.casefold().split("/") if name not in ("", ".", "..")]
+
+# %% ../../nbs/lib/data/matching.ipynb #d267e07d
+def match_ids(names: Iterable[str], records: Iterable[Record]) -> dict[str, str]:
+    """The record's id for each of `names` that means one, whatever its extension, its `v_` or the alias it uses."""
+    ids, meanings = set(), defaultdict(set)
+    for record in records:
+        ids.add(record.id)
+        for known in (record.id, record.id.rpartition("/")[2], *record.aliases):
+            meanings[known].add(record.id)
+    matched = {}
+    for name in names:
+        folder, stem = folder_and_stem(name)
+        exact = [known for known in (name, f"{folder}/{stem}", stem) if known in ids][:1]
+        if len(meant := exact or list(set().union(*(meanings.get(known, ()) for known in spellings(stem))))) == 1:
+            matched[name] = meant[0]
+    return matched

@@ -98,7 +98,7 @@ def check_videos(dataset: Dataset) -> Dataset:
         elif isinstance(length := lengths[record.path], Length):
             records.append(_measured(record, record.path, length, problems))
         else:
-            problems.append(Problem(record.path, "", str(length).removeprefix(str(record.path)).lstrip(": ")))
+            problems.append(Problem.of(record.path, length))
             records.append(replace(record, path=None))
     return replace(dataset, records=tuple(records), problems=tuple(dict.fromkeys(problems)))
 

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from ..core.errors import SettingsError, suggestion
 
@@ -81,6 +81,12 @@ class Problem:
     entry: str
     message: str
     fatal: bool = False
+
+    @classmethod
+    def of(cls, file: Path, error: Exception, *, fatal: bool = False) -> Self:
+        """The problem that an error about `file` describes."""
+        said = str(error).removeprefix(str(file))
+        return cls(file, "", f"it{said}" if said.startswith(" ") else said.lstrip(":, "), fatal)
 
     def __str__(self) -> str:
         return f"{self.file}, {self.entry}: {self.message}" if self.entry else f"{self.file}: {self.message}"

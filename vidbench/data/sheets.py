@@ -39,6 +39,10 @@ class Sheet:
     def columns(self) -> list[str]:
         return list(map(column_name, self.header))
 
+    @property
+    def positions(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.columns)}
+
 
 def column_name(cell: str) -> str:
     """A header's cell in the form in which we compare it."""
@@ -46,12 +50,14 @@ def column_name(cell: str) -> str:
 
 
 def _under_header(rows: Iterator[Row], is_header: IsHeader, separator: str = "") -> Sheet | None:
-    for _, cells in islice(rows, HEADER_WITHIN):
-        if is_header(list(map(column_name, cells))):
-            header = [cell.strip() for cell in cells]
-            stripped = ((number, list(map(str.strip, row))) for number, row in rows)
-            return Sheet(header, ((number, row) for number, row in stripped if any(row) and row != header), separator)
-    return None
+    top = list(islice(rows, HEADER_WITHIN))
+    candidates = [index for index, (_, cells) in enumerate(top) if is_header(list(map(column_name, cells)))]
+    if not candidates:
+        return None
+    at = max(candidates, key=lambda index: sum(map(bool, top[index][1])) > 1)  # a lone "Video" may be a title
+    header = [cell.strip() for cell in top[at][1]]
+    stripped = ((number, list(map(str.strip, row))) for number, row in chain(top[at + 1 :], rows))
+    return Sheet(header, ((number, row) for number, row in stripped if any(row) and row != header), separator)
 
 # %% ../../nbs/lib/data/sheets.ipynb #83feb533
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
