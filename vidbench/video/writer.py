@@ -19,8 +19,15 @@ from ..core.errors import VideoError
 from ..core.files import atomic_path
 
 # %% ../../nbs/lib/video/writer.ipynb #c5e53d36
-def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float, *, crf: int = 20) -> None:
-    """Write uint8 RGB frames [H, W, 3] as H.264, atomically. A lower `crf` is a better picture in a larger file."""
+def write_video(
+    path: str | Path, frames: Iterable[np.ndarray], fps: float, *, crf: int = 20, fragmented: bool = False
+) -> None:
+    """Write uint8 RGB frames [H, W, 3] as H.264, atomically. A lower `crf` is a better picture in a larger file.
+
+    A `fragmented` file starts at time 0 and has no B-frames, so that a browser can append it to what it is playing.
+    """
+    layout = "frag_keyframe+empty_moov+default_base_moof" if fragmented else "faststart"
+    options = {"crf": str(crf), "preset": "veryfast"} | ({"bf": "0"} if fragmented else {})
     frames = iter(frames)
     first = next(frames, None)
     if first is None:
@@ -28,10 +35,10 @@ def write_video(path: str | Path, frames: Iterable[np.ndarray], fps: float, *, c
     height, width = first.shape[:2]
     with (
         atomic_path(Path(path)) as draft,
-        av.open(draft.absolute(), "w", format="mp4", options={"movflags": "faststart"}) as container,
+        av.open(draft.absolute(), "w", format="mp4", options={"movflags": layout}) as container,
     ):
         rate = Fraction(fps).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, options={"crf": str(crf), "preset": "veryfast"})
+        stream = container.add_stream("libx264", rate, options=options)
         encoder, reformatter = stream.codec_context, VideoReformatter()
         encoder.height, encoder.width, encoder.pix_fmt = height + height % 2, width + width % 2, "yuv420p"
         encoder.colorspace, encoder.color_range, encoder.thread_count = Colorspace.ITU601, ColorRange.MPEG, 1
