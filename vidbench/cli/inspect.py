@@ -11,13 +11,29 @@ from typing import Annotated
 
 import typer
 
-# %% ../../nbs/lib/cli/inspect.ipynb #29ea3dd6
+# %% ../../nbs/lib/cli/inspect.ipynb #a9c509ee
 def inspect(
     data: Annotated[str, typer.Argument(help="A folder of videos, or an annotation file.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    official_split: Annotated[int, typer.Option(help="Which of a dataset's splits, such as UCF-101's 1 to 3.")] = 1,
+    open_videos: Annotated[bool, typer.Option(help="Open each video, to find those that cannot be read.")] = True,
 ) -> None:
     """Count a dataset's videos and annotations, and list every problem."""
-    from vidbench.data.load import load_dataset
+    from vidbench.data.load import load_dataset, refuse_fatal
+    from vidbench.data.report import counted, report
 
-    dataset = load_dataset(data)
-    typer.echo(json.dumps({**dataset.counts(), "problems": list(map(str, dataset.problems))}))
+    dataset = load_dataset(data, official_split=official_split, strict=False)
+    if open_videos and any(record.path for record in dataset.records):
+        from vidbench.data.readable import check_videos  # brings in the decoder
+
+        dataset = check_videos(dataset)
+    problems = [str(problem) for problem in sorted(dataset.problems, key=lambda problem: problem.fatal)]
+    if as_json:
+        typer.echo(json.dumps({**dataset.counts(), "problems": problems}))
+    elif problems:
+        typer.echo(
+            "\n".join([*problems, "", report(dataset), "", f"{counted(len(problems), 'problem')}, listed above."])
+        )
+    else:
+        typer.echo(f"{report(dataset)}\n\nNo problems.")
+    refuse_fatal(dataset)

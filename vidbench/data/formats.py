@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import DataError
-from ..core.files import read_json
 from . import documents, lists, msvd
-from .entries import Listing, UnknownFormatError
+from .entries import Listing, UnknownFormatError, parse_json, read_text, split_in_name
 from .kinetics import is_kinetics_header, read_kinetics
+from .matching import has_video_extension
 from .records import Problem
 from .sheets import Sheet, column_name, read_sheet, sheet_of_objects
 from .tables import is_table_header, read_table
@@ -70,14 +70,16 @@ def _read_sheet(path: Path, sheet: Sheet) -> Listing:
     if msvd.is_corpus_header(sheet.columns):
         return msvd.with_msvd_names(msvd.read_corpus(path, sheet))
     if _is_bsn_header(sheet.columns):
-        found = _beside(path, "*.json", lambda other: _is_bsn(document := read_json(other)) and document)
+        found = _beside(
+            path, "*.json", lambda other: _is_bsn(document := parse_json(read_text(other), other)) and document
+        )
         if found:
             return _read_bsn(*found)
     return read_table(path, sheet)
 
 # %% ../../nbs/lib/data/formats.ipynb #bf8c24dd
 def _read_document(path: Path) -> Listing | None:
-    match document := read_json(path):
+    match document := parse_json(read_text(path), path):
         case {"database": dict(videos)}:
             return documents.read_by_video(path, videos)
         case {"videos": list(videos), "sentences": list(sentences)}:
@@ -104,12 +106,12 @@ def _read_videos(path: Path, videos: dict) -> Listing | None:
     listing = documents.read_by_video(path, videos)
     if keys:
         return msvd.with_msvd_names(listing) if keys == {"captions"} else listing
-    return replace(msvd.with_msvd_names(listing), tentative=True) if _mostly(_is_captions, sample) else None
+    return replace(msvd.with_msvd_names(listing), tentative=True) if all(map(_is_captions, sample)) else None
 
 
 def _is_captions(value: Any) -> bool:
     match value:
-        case str() | [str(), *_]:
+        case str() | [str(), *_] | []:
             return True
         case [{"caption": str()} as first, *_]:
             return not first.keys() & {"timestamp", "segment"}
@@ -134,7 +136,7 @@ def _read_text(path: Path) -> Listing | None:
         return _read_sheet(path, sheet)
     if _mostly(lists.is_thumos_line, sample) and lists.THUMOS_FILE.fullmatch(path.name):
         return lists.read_thumos(path, lines)
-    if _mostly(lists.split_mmaction_line, sample):
+    if _mostly(lists.split_mmaction_line, sample) and (split_in_name(path) or not has_video_extension(sample[0])):
         return replace(lists.read_mmaction(path, lines), tentative=True)
     if _mostly(re.compile(r"[^\t]+\t[^\t ]+ [^\t]+").fullmatch, sample):
         return replace(msvd.with_msvd_names(msvd.read_tabbed(path, lines)), tentative=True)

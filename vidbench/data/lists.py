@@ -69,7 +69,9 @@ _LABEL = re.compile(r"-?\d{1,9}")
 
 
 def split_mmaction_line(line: str) -> tuple[str, list[int]] | None:
-    """The video on a line and the numbers after it, or None if there are none."""
+    """The video on a line and the numbers after it, or None if it has neither numbers nor a video's extension."""
+    if has_video_extension(line):
+        return line, []
     words, count = line.split(), 0
     while count + 1 < len(words) and _LABEL.fullmatch(words[-1 - count]):
         count += 1
@@ -85,7 +87,7 @@ def read_mmaction(path: Path, lines: Lines) -> Listing:
         video, numbers = line
         if len(numbers) > 1 and not has_video_extension(video):
             del numbers[0]  # the number of frames, which the folder itself tells us
-        if classes and max(numbers) >= len(classes):
+        if classes and max(numbers, default=0) >= len(classes):
             raise ValueError(f"{maps[0].name} names the labels 0 to {len(classes) - 1}, but not {max(numbers)}.")
         labels = [classes[number] if classes else str(number) for number in numbers if number >= 0]
         return [Entry(place, video, label=label) for label in labels] or [Entry(place, video)]

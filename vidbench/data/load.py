@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import DataError, SettingsError, suggestion
-from .assemble import assemble
+from .assemble import assemble, in_natural_order
 from .entries import SPLIT_SPELLINGS, SPLIT_WORD, Entry, Listing, UnknownFormatError, split_in_name
 from .folders import read_folders, splits_and_classes
 from .formats import ANNOTATION_SUFFIXES, read_annotations
@@ -22,7 +22,7 @@ from .matching import VideoFiles, has_video_extension, is_hidden
 from .records import Dataset, Problem, Record, first_few
 
 # %% ../../nbs/lib/data/load.ipynb #ff4b5a9e
-_ANNOTATION_FOLDER = re.compile(r"annotation|(?<![a-z])(labels|captions|splits|lists)|testlist", re.IGNORECASE)
+_ANNOTATION_NAME = re.compile(r"annotation|(?<![a-z])(labels|captions|splits|lists)|testlist", re.IGNORECASE)
 _OFFICIAL_SPLIT = re.compile(r"(?:(?:train|test)list0?|split_?)(\d)(?!\d)", re.IGNORECASE)
 
 
@@ -34,7 +34,7 @@ def _candidates(folder: Path, depth: int = 2) -> Iterator[Path]:
     for child in children:
         if child.name.lower().endswith(ANNOTATION_SUFFIXES) and child.is_file():
             yield Path(child.path)
-        elif depth and _ANNOTATION_FOLDER.search(child.name) and child.is_dir():
+        elif depth and _ANNOTATION_NAME.search(child.name) and child.is_dir():
             yield from _candidates(Path(child.path), depth - 1)
 
 
@@ -85,7 +85,8 @@ def _one_family(folder: Path, listings: list[Listing]) -> list[Listing]:
 
 # %% ../../nbs/lib/data/load.ipynb #8e5699df
 def _videos_near(folder: Path) -> VideoFiles:
-    return VideoFiles(folder, folder.parent if _ANNOTATION_FOLDER.search(folder.name) else folder.parent / "videos")
+    is_a_part = re.fullmatch(r"annotations?|labels|captions|splits|lists|.*testlist", folder.name, re.IGNORECASE)
+    return VideoFiles(folder, folder.parent if is_a_part else folder.parent / "videos")
 
 
 def _existing(data: str | Path) -> Path:
@@ -97,6 +98,12 @@ def _existing(data: str | Path) -> Path:
     return path.parent if path.name == "classInd.txt" else path
 
 # %% ../../nbs/lib/data/load.ipynb #1da85656
+def _is_needed(unread: Path, used: list[Listing]) -> bool:
+    if used[0].format == "folders":
+        return bool(split_in_name(unread) or _ANNOTATION_NAME.search(unread.stem))
+    return _family(unread) in {_family(listing.file) for listing in used}
+
+
 def _load_folder(folder: Path, official_split: int, *, with_videos: bool = True) -> Dataset:
     files = _videos_near(folder)
     found, unread = _read_folder(folder, files)
@@ -108,8 +115,7 @@ def _load_folder(folder: Path, official_split: int, *, with_videos: bool = True)
     else:
         raise DataError(first_few([f"{folder} holds no videos and no annotations.", *unread.values()], separator="\n"))
     dataset = assemble(folder.name, family, files if with_videos else None)
-    kin = {_family(listing.file) for listing in family}
-    problems = [Problem.of(path, error, fatal=_family(path) in kin) for path, error in unread.items()]
+    problems = [Problem.of(path, error, fatal=_is_needed(path, family)) for path, error in unread.items()]
     used = dict.fromkeys(listing.file for listing in family)
     unused = [listing.file.name for listing in listings if listing.file not in used]
     notes = (f"Read {first_few([file.name for file in used])}, and not {first_few(unused)}.",) if unused else ()
@@ -119,14 +125,16 @@ def _load_folder(folder: Path, official_split: int, *, with_videos: bool = True)
 def _with_folder_classes(dataset: Dataset) -> Dataset:
     if any(record.annotated for record in dataset.records):
         return dataset
-    paths = [record.path.as_posix() if record.path else "" for record in dataset.records]
-    labels = [label for _, label in splits_and_classes(paths)]
-    if not any(labels):
+    if not (paths := [record.path for record in dataset.records if record.path]):
         return dataset
-    pairs = zip(dataset.records, labels, strict=True)
-    records = tuple(replace(record, labels=(label,)) if label else record for record, label in pairs)
+    common = os.path.commonpath(paths)
+    told = splits_and_classes([str(path).removeprefix(common) for path in paths])
+    labels = {path: label for path, (_, label) in zip(paths, told, strict=True) if label}
+    if not labels:
+        return dataset
+    records = tuple(replace(r, labels=(labels[r.path],)) if r.path in labels else r for r in dataset.records)
     notes = (*dataset.notes, "The annotations give no labels, so each video's folder is its class.")
-    return replace(dataset, records=records, classes=tuple(sorted(filter(None, set(labels)))), notes=notes)
+    return replace(dataset, records=records, classes=in_natural_order(labels.values()), notes=notes)
 
 # %% ../../nbs/lib/data/load.ipynb #dede2481
 def refuse_fatal(dataset: Dataset) -> None:

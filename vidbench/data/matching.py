@@ -107,7 +107,7 @@ class VideoFiles:
 
         With `needs_folder`, a video must lie in the name's last folder even if no such folder exists.
         """
-        if "." in name and os.path.isfile(exact := self._whole(name.replace("\\", "/"))):  # noqa: PTH113
+        if "." in name and os.path.isfile(exact := self._whole(name.replace("\\", "/"))):  # noqa: PTH113 - never raises
             return [exact]
         if not self.paths:
             return []

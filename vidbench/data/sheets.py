@@ -9,7 +9,6 @@ __all__ = ['Row', 'IsHeader', 'HEADER_WITHIN', 'MOST_UNPACKED_BYTES', 'Sheet', '
 import csv
 import datetime
 import io
-import json
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import DataError
-from .entries import UnknownFormatError, read_text
+from .entries import UnknownFormatError, parse_json, read_text
 
 # %% ../../nbs/lib/data/sheets.ipynb #29ba4e7c
 Row = tuple[int, list[str]]
@@ -138,12 +137,8 @@ def sheet_of_objects(path: Path, objects: Sequence[tuple[int, Any]], is_header: 
 
 
 def _read_json_lines(path: Path, is_header: IsHeader) -> Sheet | None:
-    objects = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            objects += [(number, json.loads(line))] if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{path}, row {number} is not valid JSON: {error}.") from error
+    lines = enumerate(read_text(path).split("\n"), 1)
+    objects = [(number, parse_json(line, f"{path}, row {number}")) for number, line in lines if line.strip()]
     return sheet_of_objects(path, objects, is_header)
 
 
