@@ -26,7 +26,7 @@ def _respelled(statements: list[Statement], role: str, problems: list[Problem]) 
     slips = {}
     for name, _ in Counter(getattr(entry, role) for _, entry in statements).most_common():
         if name and len(name) > 1:
-            plain = " ".join(unicodedata.normalize("NFC", name).casefold().split())
+            plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
             if usual.setdefault(plain, name) != name:
                 slips[name] = usual[plain]
     if not slips:
@@ -93,7 +93,8 @@ def span_fault(start: float, end: float, duration: float | None) -> str | None:
 def _record(video_id: str, video: Mentioned, problems: list[Problem], keep_empty: bool) -> Record:
     labels: dict[str, None] = {}
     segments: list[Segment] = []
-    ambiguous, captions = [], []
+    ambiguous: list[Segment] = []
+    captions = []
     events: dict[int, list[Event]] = {}
     duration = None
     for index, (listing, entry) in enumerate(video.entries):

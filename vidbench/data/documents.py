@@ -18,7 +18,7 @@ from .records import Problem
 from .times import seconds
 
 # %% ../../nbs/lib/data/documents.ipynb #f3a8b919
-_KINDS = {dict: "an object {...}", list: "a list [...]", str: "text in quotes"}
+_KINDS: dict[type, str] = {dict: "an object {...}", list: "a list [...]", str: "text in quotes"}
 
 
 def _expect(value: Any, kind: type, what: str) -> Any:

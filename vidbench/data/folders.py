@@ -32,7 +32,8 @@ def splits_and_classes(paths: Sequence[str]) -> list[tuple[str | None, str | Non
     """The split and the class that its folders give each video."""
     folders = [tuple(filter(None, folder_and_stem(path)[0].split("/"))) for path in paths]
     split_folders = _split_folders(set(folders))
-    splits, others = {}, {}
+    splits: dict[Folder, str | None] = {}
+    others: dict[Folder, Folder] = {}
     for folder in set(folders):
         at = next((depth for depth in range(len(folder)) if folder[: depth + 1] in split_folders), None)
         splits[folder], others[folder] = (None, folder) if at is None else (folder[at], folder[:at] + folder[at + 1 :])

@@ -92,7 +92,7 @@ def _read_document(path: Path) -> Listing | None:
             return msvd.with_msvd_names(documents.read_mlds(path, document))
         case [dict(), *_]:
             sheet = sheet_of_objects(path, list(enumerate(document, 1)), _is_header)
-            return sheet and _read_sheet(path, sheet)
+            return _read_sheet(path, sheet) if sheet else None
         case dict() if _is_bsn(document):
             return _read_bsn(path, document)
         case dict() if document:

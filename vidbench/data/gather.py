@@ -50,7 +50,7 @@ def statements_in(listings: Sequence[Listing], problems: list[Problem]) -> Itera
 # %% ../../nbs/lib/data/gather.ipynb #1cf2a6c9
 def _without_copies(videos: list[Mentioned]) -> list[Mentioned]:
     stems = Counter(video.stem for video in videos)
-    alike = defaultdict(list)
+    alike: dict[tuple[str, int], list[tuple[Path, Mentioned]]] = defaultdict(list)
     for video in videos:
         if stems[video.stem] > 1 and video.path and video.path.is_file() and (size := video.path.stat().st_size):
             earlier = alike[video.stem, size]

@@ -21,8 +21,10 @@ def is_kinetics_header(columns: list[str]) -> bool:
 def _entries(place: str, row: dict[str, str]) -> list[Entry]:
     if not row.keys() >= {"youtubeid", "timestart", "timeend"}:
         raise ValueError("a row needs a youtube_id, a time_start and a time_end.")
-    source = row["youtubeid"]
-    clip = f"{source}_{int(seconds(row['timestart'])):06}_{int(seconds(row['timeend'])):06}"
+    source, start, end = row["youtubeid"], seconds(row["timestart"]), seconds(row["timeend"])
+    if start % 1 or end % 1:
+        raise ValueError(f"a clip is named by whole seconds, not by {row['timestart']} and {row['timeend']}.")
+    clip = f"{source}_{int(start):06}_{int(end):06}"
     return [Entry(place, clip, row.get("split"), row.get("label"), source=source, aliases=(source,))]
 
 

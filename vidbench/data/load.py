@@ -44,7 +44,8 @@ def _speaks_of(listing: Listing, files: VideoFiles) -> bool:
 
 
 def _read_folder(folder: Path, files: VideoFiles) -> tuple[list[Listing], dict[Path, DataError]]:
-    listings, unread = {}, {}
+    listings: dict[Path, Listing] = {}
+    unread: dict[Path, DataError] = {}
     for path in _candidates(folder):
         try:
             listing = read_annotations(path)

@@ -92,15 +92,38 @@ class VideoFiles:
         return [f"{way}/{path}" for path in find_videos(self._fallback)]
 
     @cached_property
+    def _parts(self) -> dict[str, tuple[str, str]]:
+        return {path: folder_and_stem(path) for path in self.paths}
+
+    @cached_property
+    def _by_parts(self) -> dict[tuple[str, str], list[str]]:
+        index = defaultdict(list)
+        for path, parts in self._parts.items():
+            index[parts].append(path)
+        return index
+
+    @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         index = defaultdict(list)
-        for path in self.paths:
-            index[folder_and_stem(path)[1].lower()].append(path)
+        for path, (_, stem) in self._parts.items():
+            index[stem.lower()].append(path)
         return index
 
     @cached_property
     def _folder_names(self) -> set[str]:
-        return {name for folder in {folder_and_stem(path)[0] for path in self.paths} for name in _names_in(folder)}
+        return {name for folder in {folder for folder, _ in self._parts.values()} for name in _names_in(folder)}
+
+    def _named(self, folder: str, stem: str, needs_folder: bool) -> list[str]:
+        if folder and (folder, stem) in self._by_parts:
+            return self._by_parts[folder, stem]
+        found = [path for spelling in spellings(stem.lower()) for path in self._by_stem.get(spelling, ())]
+        if found and folder:
+            named = self._folder_names.intersection(_names_in(folder))
+            named.update(_names_in(folder)[-1:] if needs_folder else ())
+            found = [path for path in found if named.issubset(_names_in(self._parts[path][0]))]
+        if len(found) > 1:
+            return [path for path in found if self._parts[path][1] in spellings(stem)] or found
+        return found
 
     def find(self, name: str, aliases: Sequence[str] = (), *, needs_folder: bool = False) -> list[Path]:
         """Every video that `name` can mean or, if there is none, that one of its `aliases` can.
@@ -113,16 +136,9 @@ class VideoFiles:
             return []
         folder, stem = folder_and_stem(name)
         for candidate in (stem, *aliases):
-            found = [path for spelling in spellings(candidate.lower()) for path in self._by_stem.get(spelling, ())]
-            if found and folder:
-                named = self._folder_names.intersection(_names_in(folder))
-                named.update(_names_in(folder)[-1:] if needs_folder else ())
-                found = [path for path in found if named.issubset(_names_in(folder_and_stem(path)[0]))]
-            if len(found) > 1:
-                found = [path for path in found if folder_and_stem(path)[1] in spellings(candidate)] or found
-                found = list(filter(has_video_extension, found)) or found  # a file, rather than its frames
-            if found:
-                return list(map(self._whole, found))
+            if found := self._named(folder, candidate, needs_folder):
+                files = list(filter(has_video_extension, found))  # a file, rather than its frames
+                return list(map(self._whole, files or found))
         return []
 
     def _whole(self, path: str) -> Path:

@@ -46,7 +46,7 @@ def hold_out(records: Sequence[Record], fraction: float, salt: str) -> tuple[lis
     sizes = Counter(map(_unit, records))
     if fraction == 0 or len(sizes) < 2:
         return list(records), []
-    labels = defaultdict(set)
+    labels: dict[str, set[str]] = defaultdict(set)
     for record in records:
         labels[_unit(record)].update(record.labels)
     taken = _draw(sizes, labels, fraction, salt)

@@ -26,7 +26,7 @@ from matplotlib.ticker import MaxNLocator
 from ..core.errors import VideoError
 from ..core.figures import COLOURS, Picture, literal
 from .readable import Length, video_lengths
-from .records import SPLITS, Dataset, Record, printable, visible
+from .records import SPLITS, Dataset, Event, Record, Segment, printable, visible
 from .report import count_table, headline, report
 from ..video.reader import Video
 
@@ -75,6 +75,10 @@ def _spread(items: Sequence[Item], count: int) -> list[Item]:
     return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items)), dtype=int)]
 
 
+def _spans(record: Record, duration: float | None) -> Sequence[Segment | Event]:
+    return visible(record.segments, duration) or visible(record.events, duration)
+
+
 def _lengths(dataset: Dataset) -> dict[str, Sequence[float]]:
     records = dataset.records
     unknown = [record.path for record in records if record.path and not record.duration]
@@ -82,7 +86,7 @@ def _lengths(dataset: Dataset) -> dict[str, Sequence[float]]:
     if len(unknown) > len(durations) or len(unknown) <= MOST_MEASURED:
         measured = video_lengths(_spread(unknown, MOST_MEASURED)).values()
         durations += [length.duration for length in measured if isinstance(length, Length)]
-    spans = [span for record in records for span in visible(record.segments or record.events, record.duration)]
+    spans = [span for record in records for span in _spans(record, record.duration)]
     captions = [text for record in records for text in chain(record.captions, (e.caption for e in record.events))]
     lengths: dict[str, Sequence[float]] = {
         "seconds per video" + (f" ({len(durations):,} of them)" if len(durations) < len(records) else ""): durations,
@@ -106,10 +110,9 @@ SAMPLES, THUMBNAIL_WIDTH = 6, 160
 
 def _frame(record: Record, video: Video) -> tuple[np.ndarray, str]:
     time, text = video.duration / 2, next(chain(record.labels, record.captions), record.id)
-    if segments := visible(record.segments, video.duration):
-        time, text = (segments[0].start + segments[0].end) / 2, segments[0].label
-    elif events := visible(record.events, video.duration):
-        time, text = (events[0].start + events[0].end) / 2, events[0].caption
+    if spans := _spans(record, video.duration):
+        first = spans[0]
+        time, text = (first.start + first.end) / 2, first.label if isinstance(first, Segment) else first.caption
     index = min(int(np.searchsorted(video.times, time)), len(video) - 1)
     height, width = video.size
     scale = THUMBNAIL_WIDTH / max(height, width)

@@ -8,6 +8,7 @@ __all__ = ['COLUMNS', 'is_table_header', 'parse_rows', 'read_table']
 # %% ../../nbs/lib/data/tables.ipynb #7ebbccd1
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from ..core.errors import DataError, suggestion
 from .entries import Entry, Listing, split_in_name
 from .records import Problem
 from .sheets import Sheet
-from .times import parse_time
+from .times import decimal_marks_of, parse_time
 
 # %% ../../nbs/lib/data/tables.ipynb #1a450bcc
 COLUMNS = {
@@ -73,7 +74,9 @@ def parse_rows(
 
 def read_table(path: Path, sheet: Sheet) -> Listing:
     """The entries of a user's own table."""
-    positions, decimal_comma = _positions(path, sheet), sheet.separator == ";"
+    positions, sheet = _positions(path, sheet), replace(sheet, rows=list(sheet.rows))
+    timed = [positions[role] for role in ("start", "end") if role in positions]
+    marks = decimal_marks_of((cells[at] for _, cells in sheet.rows for at in timed if at < len(cells)), sheet.separator)
 
     def entries(place: str, row: dict[str, str]) -> list[Entry]:
         if "video" not in row:
@@ -84,8 +87,7 @@ def read_table(path: Path, sheet: Sheet) -> Listing:
         if "start" in row:
             if "label" not in row and "caption" not in row:
                 raise ValueError("the span has neither a label nor a caption.")
-            start, end = (parse_time(row[role], decimal_comma=decimal_comma) for role in ("start", "end"))
-            span = (start, end)
+            span = (parse_time(row["start"], marks), parse_time(row["end"], marks))
         split, label, caption, group = map(row.get, ("split", "label", "caption", "group"))
         return [Entry(place, row["video"], split, label, caption, span, group=group)]
 
