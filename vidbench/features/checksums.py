@@ -9,6 +9,7 @@ __all__ = ['Weights', 'fingerprint', 'checksum', 'LocalWeights']
 import contextlib
 import hashlib
 import json
+import pickle
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +20,7 @@ from pydantic import BeforeValidator, InstanceOf, PlainSerializer
 from ..core.errors import DataError
 from ..core.files import atomic_path, cache_dir
 from ..data.matching import is_hidden
+from ..video.cache import file_stamp
 
 # %% ../../nbs/lib/features/checksums.ipynb #6a52567b
 def fingerprint(value: Any) -> str:
@@ -42,7 +44,7 @@ def checksum(path: Path, patterns: tuple[str, ...] = ("*",)) -> str:
     """The SHA-256 of a file, or one of the names and contents of a folder's files that match `patterns`."""
     try:
         files = _files(path.absolute(), patterns)
-        stamp = fingerprint([(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files])
+        stamp = fingerprint([file_stamp(file) for file in files])
         note = cache_dir("checksums") / stamp[:2] / stamp
         with contextlib.suppress(OSError):
             if len(known := note.read_bytes()) == 64:
@@ -81,6 +83,16 @@ class LocalWeights:
         if not self.path.exists() or self.at(self.path) != self:
             raise DataError(f"The weights {self.path} are missing or have changed. Put the original back.")
         return self.path
+
+    def state(self) -> dict[str, Any]:
+        """The tensors in a safetensors or PyTorch file, which is read without running any code."""
+        from timm.models import load_state_dict
+
+        try:
+            return load_state_dict(str(self.checked()), weights_only=True)
+        except (pickle.UnpicklingError, RuntimeError):
+            advice = "Save its state_dict alone, as safetensors or with torch.save."
+            raise DataError(f"{self.path} is damaged, or holds objects that could run code. {advice}") from None
 
     def keep(self, folder: Path) -> None:
         """Copy the weights into `folder`, unless they are there."""

@@ -49,8 +49,7 @@ class Timm(Extractor):
         options: dict[str, Any] = {}
         with loading(f"timm's {self.model}", self.weights):
             if self.weights:
-                state = timm.models.load_state_dict(str(self.weights.checked()), weights_only=True)
-                options["pretrained_cfg_overlay"] = {"state_dict": state}
+                options["pretrained_cfg_overlay"] = {"state_dict": self.weights.state()}
             if self.size and getattr(timm.get_pretrained_cfg(self.model), "fixed_input_size", False):
                 options["img_size"] = self.size
             model = timm.create_model(self.model, pretrained=True, num_classes=0, **options).eval()

@@ -52,11 +52,8 @@ class FlowExtractor(Extractor):
     def estimator(self, device: torch.device) -> FlowEstimator:
         if self.method != "raft":
             return partial(optical_flow, method=self.method)
-        from timm.models import load_state_dict
-
         with loading("RAFT", self.raft_weights, "raft_weights"):
-            file = self.raft_weights and str(self.raft_weights.checked())
-            return raft_estimator(load_state_dict(file, weights_only=True) if file else None, device)
+            return raft_estimator(self.raft_weights.state() if self.raft_weights else None, device)
 
 # %% ../../nbs/lib/features/motion.ipynb #d93f9f84
 class Flow(FlowExtractor, Timm):

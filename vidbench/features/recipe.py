@@ -14,14 +14,16 @@ from typing import Any, Self
 
 from ..core.errors import DataError, SettingsError, suggestion
 from .checksums import LocalWeights, fingerprint
-from .clips import XClip
+from .clips import I3DFlow, I3DRgb, XClip
 from .extractor import Extractor
 from .images import Dinov2, Timm
 from .motion import Flow
 from .weightless import Appearance, Motion
 
 # %% ../../nbs/lib/features/recipe.ipynb #59c5b328
-EXTRACTORS: dict[str, type[Extractor]] = {kind.kind: kind for kind in (Timm, Dinov2, XClip, Flow, Appearance, Motion)}
+EXTRACTORS: dict[str, type[Extractor]] = {
+    kind.kind: kind for kind in (Timm, Dinov2, XClip, Flow, I3DRgb, I3DFlow, Appearance, Motion)
+}
 DEFAULT_FEATURES, DEMO_FEATURES = "frame=dinov2 + flow", "appearance + motion"
 DEFAULT_STEP = 0.64  # 16 frames at 25 a second, as in published I3D features
 

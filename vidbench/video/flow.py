@@ -33,7 +33,9 @@ def raft_estimator(state: Mapping[str, Any] | None = None, device: Any = "cpu") 
     from torchvision.models.optical_flow import Raft_Large_Weights, raft_large
 
     network = raft_large().eval().to(device)
-    network.load_state_dict(state or Raft_Large_Weights.DEFAULT.get_state_dict(check_hash=True, weights_only=True))
+    if state is None:
+        state = Raft_Large_Weights.DEFAULT.get_state_dict(check_hash=True, weights_only=True)
+    network.load_state_dict(state)
 
     @torch.inference_mode()
     def estimate(first: np.ndarray, second: np.ndarray) -> np.ndarray:
