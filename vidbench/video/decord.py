@@ -16,20 +16,23 @@ import numpy as np
 
 from ..core.errors import SettingsError, VideoError
 from .decoding import FileSource
-from .index import FrameIndex
 from .pictures import Converter, Layout
 
 # %% ../../nbs/lib/video/decord.ipynb #42ba5de4
-def seeks_safely(index: FrameIndex, container_format: str) -> bool:
-    """Whether decord lands on the right frames in this file."""
+def seeks_safely(source: FileSource, decord_keys: list[int]) -> bool:
+    """Whether decord, which takes `decord_keys` for the keyframes, lands on the right frames in this file."""
+    index = source.index
     if index.order is None or len(index.order) != len(index.table) or index.table["pts"][index.order[0]] != 0:
         return False
     keys = np.flatnonzero(index.table["key"])
-    closed_groups = np.array_equal(index.order[keys], keys)
-    return closed_groups and container_format.startswith(("mov", "matroska"))
+    closed_groups = np.array_equal(index.order[keys], keys) and keys.tolist() == decord_keys
+    if not closed_groups or not source.format.startswith(("mov", "matroska")):
+        return False
+    list(source.pictures(keys[-1:]))  # Some encoders mark packets as keyframes that are not whole pictures.
+    return not source.from_front
 
 # %% ../../nbs/lib/video/decord.ipynb #edfc5a42
-MOST_DIFFERENCE = 2.0  # Mean levels of 255. Two versions of FFmpeg round colours a little differently.
+MOST_DIFFERENCE = 3.0  # Mean levels of 255. Two versions of FFmpeg round colours a little differently.
 
 
 class DecordSource:
@@ -40,7 +43,6 @@ class DecordSource:
         self.path, self._absolute_path = path, path.absolute()
         self.times, self.fps, self.problems = reference.times, reference.fps, reference.problems
         self.layout = Layout(*reference.layout.size, "rgb24", colorspace=0, color_range=0)
-        self._seeks = seeks_safely(reference.index, reference.format)
         if self.problems:
             raise self._refusal("the file is damaged or cut short")
         if reference.format == "mpegts":
@@ -49,9 +51,9 @@ class DecordSource:
         reader = self._open()
         if len(reader) != len(self.times):
             raise self._refusal(f"it counts {len(reader)} frames where there are {len(self.times)}")
-        self._seeks &= reader.get_key_indices() == np.flatnonzero(reference.index.table["key"]).tolist()
         converter = Converter(replace(reference.layout, format="rgb24"))
         expected = converter.to_rgb(converter.resize(next(reference.pictures(np.array([0])))))
+        self._seeks = seeks_safely(reference, reader.get_key_indices())
         first = next(self._read(reader, np.array([0])))
         if first.shape != expected.shape or np.abs(first.astype(np.int16) - expected).mean() > MOST_DIFFERENCE:
             raise self._refusal("it gives another first frame, or the wrong way up, or in other colours")

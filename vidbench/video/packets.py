@@ -9,6 +9,7 @@ __all__ = ['FORMATS', 'PACKET', 'MPEG4_PICTURE', 'NEAR', 'open_container', 'main
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -73,11 +74,12 @@ PACKET = np.dtype(
         ("key", "?"),
         ("discard", "?"),  # decoded but not shown, as after a cut between keyframes
         ("corrupt", "?"),  # the container knows that bytes are missing
-        ("packed", "?"),  # holds two MPEG-4 pictures
         ("reconfigures", "?"),  # brings new settings for the decoder
+        ("b_frame", "?"),  # MPEG-4 only: begins with a B-frame
+        ("packed", "?"),  # MPEG-4 only: holds two pictures
     ]
 )
-MPEG4_PICTURE = b"\x00\x00\x01\xb6"
+MPEG4_PICTURE = re.compile(rb"\x00\x00\x01\xb6(.)", re.DOTALL)  # The next two bits are its type: I, P, B or S.
 
 
 def demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
@@ -86,8 +88,9 @@ def demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator[av.
         yield from (packet for packet in container.demux(*streams) if packet.size)
 
 
-def describe(packet: av.Packet, may_be_packed: bool) -> tuple:
+def describe(packet: av.Packet, read_types: bool) -> tuple:
     """The packet's row in a table of `PACKET`."""
+    types = MPEG4_PICTURE.findall(packet) if read_types else ()
     return (
         packet.pts,
         packet.dts,
@@ -97,8 +100,9 @@ def describe(packet: av.Packet, may_be_packed: bool) -> tuple:
         packet.is_keyframe,
         packet.is_discard,
         packet.is_corrupt,
-        may_be_packed and bytes(packet).count(MPEG4_PICTURE) > 1,
         packet.is_keyframe and packet.has_sidedata("new_extradata"),
+        bool(types) and types[0][0] >> 6 == 2,
+        len(types) > 1,
     )
 
 # %% ../../nbs/lib/video/packets.ipynb #aa9fdec1
@@ -129,7 +133,7 @@ class PacketReader:
     __del__ = close
 
     def _scan(self) -> np.ndarray:
-        may_be_packed = self.stream.cctx.name == "mpeg4" and self.stream.cctx.has_b_frames
+        read_types = self.stream.cctx.name == "mpeg4" and self.stream.cctx.has_b_frames
         # A header that states only the whole file's duration may be speaking of the sound.
         packets = self._packets if self.stream.duration else demux(self.container, *self.container.streams)
         last: dict[int, av.Packet] = {}
@@ -138,7 +142,7 @@ class PacketReader:
             for packet in packets:
                 last[packet.stream_index] = packet
                 if packet.stream_index == index:
-                    yield describe(packet, may_be_packed)
+                    yield describe(packet, read_types)
 
         table = np.fromiter(rows(self.stream.index), PACKET)
         ends = [((p.pts or p.dts or 0) + (p.duration or 0)) * float(p.time_base) for p in last.values()]

@@ -57,9 +57,9 @@ class Video:
     sentence for each fault that left the video readable. Any other fault is a `VideoError`.
     """
 
-    def __init__(self, path: str | Path, decoder: str = "av") -> None:
+    def __init__(self, path: str | Path, decoder: str = "av", *, source: Source | None = None) -> None:
         self.path = Path(path)
-        self.source = open_source(self.path, decoder)
+        self.source = source or open_source(self.path, decoder)
         self.times, self.fps, self.problems = self.source.times, self.source.fps, self.source.problems
         self.duration = float(self.times[-1] + 1 / self.fps)
         self.size = self.source.layout.size
