@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from vidbench.cli.main import main
 from vidbench.core.errors import DataError
@@ -122,3 +123,19 @@ def test_the_summary_shows_users_text_as_text(folder):
 def test_a_summary_with_nothing_to_draw(tmp_path):
     (tmp_path / "list.csv").write_text("video\na\nb")
     assert load_dataset(tmp_path)._repr_mimebundle_().keys() == {"text/plain", "text/html"}
+
+
+def test_frames_extracted_at_another_rate_are_refused(tmp_path):
+    (tmp_path / "a").mkdir()
+    for number in range(50):
+        Image.new("RGB", (16, 16)).save(tmp_path / f"a/img_{number:05}.jpg")
+
+    def readable_if_it_lasts(duration):
+        video = {"duration": duration, "annotations": [{"segment": [0, 1], "label": "cat"}]}
+        (tmp_path / "anet.json").write_text(json.dumps({"a": video}))
+        return keep_readable(load_dataset(tmp_path))
+
+    assert readable_if_it_lasts(2).records[0].duration == pytest.approx(2)
+    assert readable_if_it_lasts(None).notes == ("Folders of frames are taken to hold 25 frames a second.",)
+    with pytest.raises(DataError, match=r"annotations say 10\.0 s\. Extract its frames at 25 a second"):
+        readable_if_it_lasts(10)

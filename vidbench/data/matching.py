@@ -23,7 +23,7 @@ VIDEO_EXTENSIONS = frozenset({
     "3gp", "asf", "avi", "dv", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts", "mxf", "ogv",
     "ts", "vob", "webm", "wmv", "y4m",
 })  # fmt: skip
-_NUMBERED_IMAGE = re.compile(r"\d\.(jpe?g|png|bmp|webp)$", re.IGNORECASE)
+_NUMBERED_IMAGE = re.compile(r"\d\.(jpe?g|png|bmp|webp|tiff?)$", re.IGNORECASE)
 
 
 def has_video_extension(name: str) -> bool:

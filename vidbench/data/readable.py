@@ -11,7 +11,7 @@ import hashlib
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +21,9 @@ from ..core.errors import DataError, VideoError
 from ..core.files import cache_dir, read_json, write_json
 from ..core.progress import announce, progress
 from .assemble import span_fault
-from .records import Dataset, Problem, Record, first_few
+from .load import refuse_fatal
+from .records import Dataset, Event, Problem, Record, Segment, first_few
+from ..video.folders import FOLDER_FPS
 from ..video.reader import Video
 
 # %% ../../nbs/lib/data/readable.ipynb #e9e82118
@@ -72,20 +74,19 @@ def video_lengths(paths: Iterable[Path]) -> dict[Path, Length | VideoError]:
     return lengths
 
 # %% ../../nbs/lib/data/readable.ipynb #4d07d2ee
-def _measured(record: Record, path: Path, length: Length, problems: list[Problem]) -> Record:
-    problems += [Problem(path, "", message) for message in length.problems]
+def _problems(record: Record, path: Path, length: Length) -> Iterator[Problem]:
+    yield from (Problem.of(path, message) for message in length.problems)
+    spans: list[Segment | Event] = [*record.segments, *(event for events in record.references for event in events)]
     if record.duration is None:
-        spans: list = [*record.segments, *(event for events in record.references for event in events)]
         for span in spans:
             fault = span_fault(span.start, span.end, length.duration)
             if fault and not span_fault(span.start, span.end, None):  # the others were reported on loading
-                problems.append(Problem(path, "", fault))
-    elif path.is_dir():
-        return record
+                yield Problem(path, "", fault)
     elif not math.isclose(record.duration, length.duration, rel_tol=0.02, abs_tol=1):
         message = f"the video lasts {length.duration:.1f} s, but the annotations say {record.duration:.1f} s."
-        problems.append(Problem(path, "", message))
-    return replace(record, duration=length.duration)
+        mistimed = bool(spans) and path.is_dir()
+        mend = f" Extract its frames at {FOLDER_FPS:g} a second, or give the video file." if mistimed else ""
+        yield Problem(path, "", message + mend, fatal=mistimed)
 
 
 def check_videos(dataset: Dataset) -> Dataset:
@@ -96,11 +97,15 @@ def check_videos(dataset: Dataset) -> Dataset:
         if record.path is None:
             records.append(record)
         elif isinstance(length := lengths[record.path], Length):
-            records.append(_measured(record, record.path, length, problems))
+            problems += _problems(record, record.path, length)
+            records.append(replace(record, duration=length.duration))
         else:
             problems.append(Problem.of(record.path, length))
             records.append(replace(record, path=None))
-    return replace(dataset, records=tuple(records), problems=tuple(dict.fromkeys(problems)))
+    notes = list(dataset.notes)
+    if any(r.path and (r.segments or r.events) and not r.duration and r.path.is_dir() for r in dataset.records):
+        notes.append(f"Folders of frames are taken to hold {FOLDER_FPS:g} frames a second.")
+    return replace(dataset, records=tuple(records), problems=tuple(dict.fromkeys(problems)), notes=tuple(notes))
 
 # %% ../../nbs/lib/data/readable.ipynb #4223c696
 def _refuse_heavy_loss(dataset: Dataset, lost: list[Record], most_lost: float) -> None:
@@ -119,6 +124,7 @@ def _refuse_heavy_loss(dataset: Dataset, lost: list[Record], most_lost: float) -
 def keep_readable(dataset: Dataset, *, most_lost: float = 0.5) -> Dataset:
     """The videos that can be read, with their durations. Losing over `most_lost` of a split is a `DataError`."""
     checked = check_videos(dataset)
+    refuse_fatal(checked)
     lost = [record for record in checked.records if record.path is None]
     if not lost:
         return checked
@@ -132,4 +138,4 @@ def keep_readable(dataset: Dataset, *, most_lost: float = 0.5) -> Dataset:
         if ids
     ]
     announce("\n".join(notes))
-    return replace(checked, records=tuple(r for r in checked.records if r.path), notes=(*dataset.notes, *notes))
+    return replace(checked, records=tuple(r for r in checked.records if r.path), notes=(*checked.notes, *notes))

@@ -89,7 +89,7 @@ class Problem:
     fatal: bool = False
 
     @classmethod
-    def of(cls, file: Path, error: Exception, *, fatal: bool = False) -> Self:
+    def of(cls, file: Path, error: Exception | str, *, fatal: bool = False) -> Self:
         """The problem that an error about `file` describes."""
         said = str(error).removeprefix(str(file))
         return cls(file, "", f"it{said}" if said.startswith(" ") else said.lstrip(":, "), fatal)
