@@ -34,12 +34,12 @@ class Cider:
         self.bigrams = (ngrams.lengths - 1).clip(min=0)[ngrams.sentences[groups.rows]]
 
     def _weigh(self, ngrams: Ngrams, videos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rarity of each row's n-gram, and the norms [sentences, ORDERS] of the weights."""
+        """The rarity of each row's n-gram, and the norms [sentences, ORDERS] of the weights, infinite in place of 0."""
         corpus = self.corpus[videos[ngrams.sentences]]
         frequencies = self.documents.sizes[self.documents.find(pair_hash(ngrams.hashes, corpus))]
         rarity = self.log_videos[corpus] - np.log(frequencies.clip(min=1))
         norms = np.sqrt(ngrams.total((ngrams.counts * rarity) ** 2))
-        return rarity, np.where(norms > 0, norms, 1.0)
+        return rarity, np.where(norms > 0, norms, np.inf)
 
     def __call__(self, hypotheses: Ngrams, videos: np.ndarray) -> np.ndarray:
         """The score of each hypothesis against the references of its video."""
@@ -52,3 +52,9 @@ class Cider:
         products = np.minimum(hypotheses.counts[ours], self.counts[theirs]) * self.shares[theirs] * penalty
         cosines = hypotheses.total(rarity * np.bincount(ours, products, len(rarity))) / norms
         return 10 * cosines.sum(axis=1) / ORDERS
+
+    def against_others(self, references: Ngrams, videos: np.ndarray) -> np.ndarray:
+        """The score of sentences that are among their video's references, against the rest of those."""
+        sizes = self.references.sizes[videos]
+        against_itself = 10 * np.isfinite(self._weigh(references, videos)[1]).mean(axis=1)
+        return (sizes * self(references, videos) - against_itself).clip(min=0) / (sizes - 1).clip(min=1)

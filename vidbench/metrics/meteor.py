@@ -81,12 +81,14 @@ class Meteor:
         sentence = sentence if self.normalized is None else self.normalized[sentence]
         return sentence.replace("|", " | ")  # three bars would end the field
 
+    def _request(self, hypothesis: str, references: Sequence[str]) -> str:
+        if hypothesis in references and hypothesis.strip():
+            references = [hypothesis]  # no other can score as high
+        return " ||| ".join(["SCORE", *map(self._field, dict.fromkeys(references)), self._field(hypothesis)])
+
     def statistics(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> np.ndarray:
         """[N, 23]: the counts of each hypothesis against the reference that scores it best."""
-        requests = [
-            " ||| ".join(["SCORE", *map(self._field, dict.fromkeys(others)), self._field(hypothesis)])
-            for hypothesis, others in zip(hypotheses, references, strict=True)
-        ]
+        requests = [self._request(*pair) for pair in zip(hypotheses, references, strict=True)]
         rows = {request: row for row, request in enumerate(dict.fromkeys(requests))}
         answers = " ".join(self._program.ask(list(rows)))
         statistics = np.fromstring(answers, sep=" ").reshape(len(rows), _COLUMNS)
