@@ -10,12 +10,14 @@ import sys
 
 import typer
 
+from . import score
 from .inspect import inspect
 from ..core.errors import VidbenchError
 
 # %% ../../nbs/lib/cli/main.ipynb #3ffb7a88
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(inspect)
+app.add_typer(score.app, name="score")
 
 
 @app.callback()

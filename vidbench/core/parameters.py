@@ -29,11 +29,11 @@ def notebook_settings(
 ) -> Kind:
     """The settings that a notebook's `globals()` hold.
 
-    nbdev_test only checks that a workflow runs. There, `when_tested` makes it quick, and `run_dir` is temporary.
+    nbdev_test only checks that a workflow runs. There, `when_tested` makes it quick, and any `*_dir` is temporary.
     """
     names = [*kind.model_fields, *_names_last_assigned(namespace.get("In", []))]
     given = {name: namespace.get(name) for name in names}
     if when_tested is not None and os.environ.get("IN_TEST"):
-        scratch = {"run_dir": tempfile.mkdtemp()} if "run_dir" in kind.model_fields else {}
+        scratch = {name: tempfile.mkdtemp() for name in kind.model_fields if name.endswith("_dir")}
         given |= {**scratch, **when_tested}
     return kind(**given)
