@@ -78,7 +78,7 @@ def packed(packets):
 
 
 def with_dropped_frames(packets):
-    return with_payloads(packets, [NOT_CODED if n in (7, 30, 31) else bytes(p) for n, p in enumerate(packets)])
+    return with_payloads(packets, [NOT_CODED if n in (7, 30, 31, 49) else bytes(p) for n, p in enumerate(packets)])
 
 
 def joined(path):
@@ -112,6 +112,10 @@ CLIPS = {
     "mpeg4.avi": mpeg4,
     "packed.avi": copied(mpeg4, packed),
     "dropped_frames.avi": copied(lambda path: mpeg4(path, 0), with_dropped_frames),
+    "dropped_large_frames.avi": copied(
+        lambda path: mpeg4(path, 0, frames=[np.tile(picture, (2, 2, 1)) for picture in pictures(50)]),
+        with_dropped_frames,
+    ),
     "mjpeg.avi": lambda path: encode(path, "mjpeg", pix_fmt="yuvj420p"),
     "wmv.wmv": lambda path: encode(path, "wmv2"),
     "animation.gif": lambda path: encode(path, "gif", pix_fmt="rgb8"),
@@ -165,7 +169,7 @@ def test_whole_clip_and_its_facts(clip):
     path, truth = clip
     with Video(path) as video:
         assert np.array_equal(list(video.iter_frames(range(len(video)))), truth)
-        assert video.size == (HEIGHT, WIDTH) and video.fps == 25
+        assert video.size == truth.shape[1:3] and video.fps == 25
         assert video.times[0] == 0 and (np.diff(video.times) > 0.039).all()
         assert not video.problems or path.name == "joined.ts"
 
@@ -309,6 +313,12 @@ def test_a_file_cut_short_gives_what_it_has(tmp_path, name):
     assert np.array_equal(video.get_batch(range(len(video) - 3)), truth[: len(video) - 3])
     assert video.get_batch([-1]).shape == (1, HEIGHT, WIDTH, 3)
     assert len(video.problems) == 1 and f"{name} is cut short" in video.problems[0]
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".flv"])
+def test_a_slow_video_is_not_taken_for_one_cut_short(tmp_path, suffix):
+    video = Video(h264(tmp_path / f"slides{suffix}", count=9, stamps=range(0, 18_000, 2000)))
+    assert video.times[-1] == 16 and not video.problems
 
 
 def test_a_hole_in_a_file_is_reported_and_counted(tmp_path):
