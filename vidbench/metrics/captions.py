@@ -8,6 +8,7 @@ __all__ = ['ScoringTokenizer', 'METRICS', 'Scores', 'MOST_TOKENS', 'choose_token
 
 # %% ../../nbs/lib/metrics/captions.ipynb #14e6eb6e
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Literal
@@ -126,10 +127,12 @@ def score_captions(
     predictions: Mapping[str, str],
     tokenizer: ScoringTokenizer = "auto",
     all_frequencies: bool = False,
+    with_meteor: bool = True,
 ) -> CaptionScores:
     """Score each predicted caption against its video's references in `truth`.
 
-    CIDEr counts n-grams in the scored videos' references or, with `all_frequencies`, in all of `truth`.
+    CIDEr counts n-grams in the scored videos' references or, with `all_frequencies`, in all of `truth`. METEOR takes
+    most of the time, and can be left out.
     """
     _check(truth, predictions)
     known = [video for video in truth if truth[video]]
@@ -146,10 +149,10 @@ def score_captions(
         if max(sentence.count(" ") for sentence in (hypothesis, *others)) >= MOST_TOKENS:
             raise DataError(f"A caption of {video} has over {MOST_TOKENS:,} tokens, too many to score. Shorten it.")
 
-    with Meteor(chain(hypotheses, *references), english=tokenizer == "ptb") as meteor:
+    with Meteor(chain(hypotheses, *references), english=tokenizer == "ptb") if with_meteor else nullcontext() as meteor:
         per_corpus, per_pair = score_corpora(hypotheses, references, [0] * len(scored), meteor, background)
     return CaptionScores(
-        {name: float(per_corpus[name][0]) for name in METRICS},
-        {video: {name: float(per_pair[name][row]) for name in METRICS} for row, video in enumerate(scored)},
+        {name: float(per_corpus[name][0]) for name in per_corpus},
+        {video: {name: float(per_pair[name][row]) for name in per_pair} for row, video in enumerate(scored)},
         _protocol(tokenizer, len(scored), len(known), all_frequencies),
     )

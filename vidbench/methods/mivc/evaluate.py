@@ -39,5 +39,5 @@ def full_scores(
     truth: Mapping[str, Sequence[str]], captions: Mapping[str, str], tokenizer: ScoringTokenizer
 ) -> dict[str, Any]:
     """One row of a run's `metrics.json`."""
-    scores = score_captions(truth, captions, tokenizer)
+    scores = score_captions({video: truth[video] for video in captions}, captions, tokenizer)
     return {**scores.corpus, "videos": len(captions), "protocol": scores.protocol}

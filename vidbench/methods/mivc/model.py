@@ -6,8 +6,9 @@
 __all__ = ['Sizes', 'Reading', 'MIVC']
 
 # %% ../../../nbs/lib/methods/mivc/model.ipynb #8df53949
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -85,6 +86,12 @@ class MIVC(nn.Module):
     def attends(self) -> bool:
         """Whether the attributes are weighed afresh at every word."""
         return self.fusion in ("factorised", "every_step")
+
+    def centre_on(self, rates: Tensor) -> None:
+        """Measure the attributes from their base `rates` [K], and start each detector at those."""
+        self.prior.copy_(rates)
+        for *_, last in cast(Iterable[nn.Sequential], self.detectors):
+            last.bias.data.copy_(rates.logit(eps=1e-4))
 
     def detect(self, features: Tensor) -> Tensor:
         """The logits [N, M, K] of each modality's attributes."""
