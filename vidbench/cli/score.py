@@ -8,8 +8,12 @@ __all__ = ['app']
 # %% ../../nbs/lib/cli/score.ipynb #27de7c97
 import typer
 
+from .score_captions import captions
+from .score_dense import dense
 from .score_localization import localization
 
 # %% ../../nbs/lib/cli/score.ipynb #dade3c13
 app = typer.Typer(help="Score a file of predictions against annotations.", no_args_is_help=True, rich_markup_mode=None)
 app.command()(localization)
+app.command()(captions)
+app.command()(dense)

@@ -70,23 +70,30 @@ class DetectionScores:
         kept = zip(self.hits, self.kinds != kind, strict=True)
         return float(np.nanmean([average_precision(labels[keep], hits[keep], counts) for hits, keep in kept]))
 
+    def _among_best(self, depth: int) -> np.ndarray:
+        labels = self.ranked.labels
+        return np.arange(len(labels)) - labels.searchsorted(labels) < depth * self.true_counts[labels]
+
     def errors(self) -> dict[str, dict[str, float]]:
         """Each kind's share of the best G and 10G predictions, and its cost, all averaged over the thresholds."""
-        labels = self.ranked.labels
-        ranks = np.arange(len(labels)) - labels.searchsorted(labels)
         table: dict[str, dict[str, float]] = {name: {} for name in KINDS}
         for column, depth in [("best G", 1), ("best 10G", 10)]:
-            kinds = self.kinds[:, ranks < depth * self.true_counts[labels]]
+            kinds = self.kinds[:, self._among_best(depth)]
             for kind, name in enumerate(KINDS):
                 table[name][column] = np.count_nonzero(kinds == kind) / max(kinds.size, 1)
         for kind, name in enumerate(KINDS[1:], 1):
             table[name]["cost"] = max(self._average_map_without(kind) - self.average_map, 0.0)
         return table
 
-    def of_video(self, number: int) -> "DetectionScores":
-        """The scores of one video, as if it were the whole dataset."""
-        ranked, truth = (each[each.videos == number] for each in (self.ranked, self.truth))
-        return replace(self, ranked=ranked, truth=truth, notes=())
+    def mistakes(self, label: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """For each video, how many true segments the best G predictions miss at tIoU 0.5, and how many are false."""
+        best, truth = self.ranked[self._among_best(1)], self.truth
+        if label is not None:
+            best, truth = best[best.labels == label], truth[truth.labels == label]
+        [hits] = match(best, truth, [0.5])
+        groups = (truth.videos, best.videos[hits], best.videos[~hits & (best.videos >= 0)])
+        true, found, false = (np.bincount(videos, minlength=len(self.videos)) for videos in groups)
+        return true - found, false
 
     @property
     def protocol(self) -> str:

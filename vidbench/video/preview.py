@@ -6,7 +6,6 @@
 __all__ = ['LARGEST_SIZE', 'HIGHEST_RATE', 'Preview']
 
 # %% ../../nbs/lib/video/preview.ipynb #7f2d2b25
-import hashlib
 import math
 import threading
 from functools import cached_property
@@ -17,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from ..core.errors import VideoError
 from ..core.files import cache_dir
+from .cache import file_stamp
 from .reader import Video
 from .writer import write_video
 
@@ -52,9 +52,7 @@ class Preview:
     def piece(self, start: float, end: float) -> bytes:
         """The video from `start` to `end` in seconds, as a fragmented MP4 whose clock starts at 0."""
         try:
-            status = self.path.stat()
-            identity = repr((self.path, status.st_size, status.st_mtime_ns, start, end))
-            file = cache_dir("previews") / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.mp4"
+            file = cache_dir("previews") / f"{file_stamp(self.path)[:32]}-{start:.3f}-{end:.3f}.mp4"
             if not file.exists():
                 self._write(file, start, end)
             return file.read_bytes()

@@ -16,6 +16,7 @@ from ..core.errors import SettingsError
 from ..core.results import Result
 from ..data.records import Dataset, Record
 from .dataset import show_dataset, show_record
+from .detections import show_detections
 from .view import View
 
 if TYPE_CHECKING:
@@ -29,11 +30,14 @@ def _views_of(method: str) -> ModuleType:
 
 
 def show(subject: "Result | Run | Dataset | Record | str | Path", **options: Any) -> View:
-    """The view of a prediction, a run or its folder, a dataset, or one record. `options` go to a method's view."""
+    """The view of a prediction, a run or its folder, a dataset, or one record.
+
+    `options` go to a method's view. A dataset takes `predictions`, a file of detections to draw on its timelines.
+    """
     if isinstance(subject, Result):
         return _views_of(subject.method).show_result(subject, **options)
     if isinstance(subject, Dataset):
-        return show_dataset(subject, **options)
+        return show_detections(subject, **options) if options else show_dataset(subject)
     if isinstance(subject, Record):
         return show_record(subject, **options)
 

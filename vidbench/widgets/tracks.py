@@ -168,7 +168,7 @@ class Spans:
                 text = axes.text(
                     start, lane, f" {literal(label)}", va="center", fontsize=8, clip_on=True, in_layout=False
                 )
-                text.set_clip_box(TransformedBbox(Bbox([[start, lane + 0.5], [end, lane - 0.5]]), axes.transData))
+                text.set_clip_box(TransformedBbox(Bbox([[start, lane - 0.5], [end, lane + 0.5]]), axes.transData))
 
 
 Track = Curves | Spans
