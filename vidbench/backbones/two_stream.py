@@ -15,7 +15,7 @@ from .images import ImageNetwork, load_pretrained
 from .vitae import Pooling
 
 # %% ../../nbs/lib/backbones/two_stream.ipynb #ef25350e
-Motion = Literal["differences", "log_differences", "frames"]
+Motion = Literal["differences", "scaled_differences", "frames"]
 SNIPPET_FRAMES = 5
 
 
@@ -60,10 +60,11 @@ class TwoStreamEncoder(nn.Module):
         if self.motion == "frames":
             stack = (frames - temporal_mean) / temporal_deviation
         elif self.motion == "differences":
-            stack = frames.diff(dim=1) / temporal_deviation
+            stack = frames.diff(dim=1).div_(temporal_deviation)
         else:
-            differences = frames.diff(dim=1)
-            stack = differences.abs().mul_(64).add_(1).log_().copysign_(differences)
+            stack = frames.diff(dim=1)
+            rms = torch.linalg.vector_norm(stack, dim=(1, 2, 3, 4), keepdim=True) / stack[0].numel() ** 0.5
+            stack = stack.div_(rms + 1 / 255)
         stacked = stack.permute(0, 2, 3, 1, 4).flatten(3)  # channels last, as the networks are
         return StreamInputs(centre.permute(0, 3, 1, 2), stacked.permute(0, 3, 1, 2), snippets.shape[1])
 

@@ -23,7 +23,7 @@ class ViewSettings(Settings):
     """How a video becomes snippets."""
 
     segments: PositiveInt = 2  # cost grows in step with it; on a fixed budget, fewer leave room for more epochs
-    frame_step: PositiveInt = 1  # raise it for video at 50 fps or more, whose neighbouring frames barely differ
+    frame_step: PositiveInt = 2  # at a low resolution, neighbouring frames barely differ
     frame_size: Annotated[Listed[PositiveInt], Field(min_length=2, max_length=2)] = (54, 72)
     crop: Annotated[int, Field(ge=16)] = 48
     flip: bool = True  # turn it off if left and right tell your classes apart
@@ -61,13 +61,16 @@ class VCTNSettings(ViewSettings, VideoTrainingSettings):
     """Self-supervised pretraining."""
 
     presets: ClassVar = {
-        "demo": {"epochs": 30, "batch_size": 32, "spatial": "convnet_16", "temporal": "convnet_16"},
+        "demo": {
+            **{"epochs": 20, "batch_size": 32, "spatial": "convnet_16", "temporal": "convnet_16"},
+            **{"segments": 8, "frame_step": 1, "frame_size": (36, 48), "crop": 32, "test_clips": 1},
+        },
         "small": {},
         "paper": {
             **{"epochs": 200, "batch_size": 512, "validation_fraction": 0},
             **{"optimizer": "lars", "lr": 0.2, "weight_decay": 1.5e-6, "warmup_epochs": 10},
-            **{"segments": 8, "frame_size": (256, 320), "crop": 224, "test_clips": 1, "test_crops": 1},
-            **{"random_resize": False, "colour_jitter": 0, "greyscale": 0, "frame_cache_gb": 0},
+            **{"segments": 8, "frame_step": 1, "frame_size": (256, 320), "crop": 224, "frame_cache_gb": 0},
+            **{"random_resize": False, "colour_jitter": 0, "greyscale": 0, "test_clips": 1, "test_crops": 1},
             **{"spatial": "vitae_s", "temporal": "resnet50", "motion": "differences"},
             **{"objective": "byol", "heads": "joint", "head_width": 4096, "projection_width": 256},
         },
@@ -79,7 +82,7 @@ class VCTNSettings(ViewSettings, VideoTrainingSettings):
 
     spatial: NetworkName = "convnet_32"
     temporal: NetworkName = "convnet_32"
-    motion: Motion = "log_differences"
+    motion: Motion = "scaled_differences"
     pooling: Pooling = "token"
     spatial_weights: str = ""  # with pretrained weights, lower lr tenfold or they are soon forgotten
     temporal_weights: str = ""
