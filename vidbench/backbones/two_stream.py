@@ -65,7 +65,7 @@ class TwoStreamEncoder(nn.Module):
             stack = frames.diff(dim=1)
             rms = torch.linalg.vector_norm(stack, dim=(1, 2, 3, 4), keepdim=True) / stack[0].numel() ** 0.5
             stack = stack.div_(rms + 1 / 255)
-        stacked = stack.permute(0, 2, 3, 1, 4).flatten(3)  # channels last, as the networks are
+        stacked = torch.cat(stack.unbind(1), dim=-1)  # channels last, as the networks are
         return StreamInputs(centre.permute(0, 3, 1, 2), stacked.permute(0, 3, 1, 2), snippets.shape[1])
 
     def encode(self, inputs: StreamInputs) -> Tensor:
