@@ -9,7 +9,6 @@ __all__ = ['Weights', 'fingerprint', 'checksum', 'LocalWeights']
 import contextlib
 import hashlib
 import json
-import pickle
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, InstanceOf, PlainSerializer
 
+from ..backbones.weights import read_weights
 from ..core.errors import DataError
 from ..core.files import atomic_path, cache_dir
 from ..data.matching import is_hidden
@@ -86,13 +86,7 @@ class LocalWeights:
 
     def state(self) -> dict[str, Any]:
         """The tensors in a safetensors or PyTorch file, which is read without running any code."""
-        from timm.models import load_state_dict
-
-        try:
-            return load_state_dict(str(self.checked()), weights_only=True)
-        except (pickle.UnpicklingError, RuntimeError):
-            advice = "Save its state_dict alone, as safetensors or with torch.save."
-            raise DataError(f"{self.path} is damaged, or holds objects that could run code. {advice}") from None
+        return read_weights(self.checked())
 
     def keep(self, folder: Path) -> None:
         """Copy the weights into `folder`, unless they are there."""

@@ -63,10 +63,12 @@ def extract_features(settings: ExtractionSettings, dataset: Dataset | None = Non
         )
     dataset = dataset or settings.dataset()
     features = settings.features or (DEMO_FEATURES if dataset.synthetic else DEFAULT_FEATURES)
-    store = Store.create(settings.folder(dataset), recipe_for(features, settings.feature_step, pooled=settings.pooled))
+    store = Store(settings.folder(dataset), recipe_for(features, settings.feature_step, pooled=settings.pooled))
+    store.merged_recipe()  # another recipe is refused before any work is done
     share = [
         record for record in dataset.records if int(fingerprint(record.id), 16) % settings.shards == settings.shard
     ]
     made = stored_features(store, *fill(store, share, settings))
+    store.record_recipe()
     announce(f"{store.folder} holds the features of {len(made):,} of these {len(share):,} videos.")
     return made

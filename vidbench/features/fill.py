@@ -10,7 +10,9 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import Timeout
 
@@ -23,36 +25,51 @@ from .store import Cache, Store, writing
 from ..training.settings import MachineSettings
 
 # %% ../../nbs/lib/features/fill.ipynb #7041c5e1
-def _fill_one(store: Store, cache: Cache, pipeline: Pipeline, job: tuple[str, Path, str], *, wait: bool) -> str | bool:
-    """Whether the video is now in the store, or why it cannot be."""
-    entry, path, sha256 = job
+class _Job(NamedTuple):
+    video_id: str
+    entry: str
+    path: Path
+    sha256: str
+
+
+def _do(store: Store, cache: Cache, pipeline: Pipeline, job: _Job, *, wait: bool) -> VideoError | Timeout | None:
+    """Put one video in the store, or return what stood in the way."""
     with writing(store.folder):
         try:
-            lock = store.lock(entry).acquire(blocking=wait)
-        except Timeout:
-            return False
+            lock = store.lock(job.entry).acquire(blocking=wait)
+        except Timeout as busy:
+            return busy
     with lock:
+        lacking = store.lacking(job.entry, job.sha256)
         try:
-            store.write(entry, sha256, cache.read_or_extract(path, sha256, store.lacking(entry, sha256), pipeline))
+            store.write(job.entry, job.sha256, cache.read_or_extract(job.path, job.sha256, lacking, pipeline))
         except VideoError as error:
-            return str(error)
-    return True
+            return VideoError(str(error))  # without the traceback, which would keep its frames in memory
+    return None
+
+# %% ../../nbs/lib/features/fill.ipynb #075d5468
+_JOBS_AT_ONCE = 1000
 
 
-def _fill_all(store: Store, jobs: dict[str, tuple[str, Path, str]], machine: MachineSettings) -> dict[str, str]:
-    faults, pipeline = {}, Pipeline(store.recipe, machine.device, machine.precision)
+def _do_all(store: Store, jobs: list[_Job], machine: MachineSettings) -> dict[str, str]:
+    faults, cache, pipeline = {}, Cache(store.recipe), Pipeline(store.recipe, machine.device, machine.precision)
     usual = 2 if pipeline.device.type == "cpu" else min(os.cpu_count() or 1, 16)
     threads = ThreadPoolExecutor(usual if machine.workers is None else max(machine.workers, 1), "vidbench-decoder")
     try:
         with pipeline, progress(None, "Extracting features", total=len(jobs), unit="video", smoothing=0.02) as bar:
             for wait in (False, True):
-                fill = partial(_fill_one, store, Cache(store.recipe), pipeline, wait=wait)
-                for video_id, outcome in zip(list(jobs), threads.map(fill, list(jobs.values())), strict=True):
-                    if isinstance(outcome, str):
-                        faults[video_id] = outcome
-                    if outcome:
-                        del jobs[video_id]
-                        bar.update()
+                do, busy = partial(_do, store, cache, pipeline, wait=wait), []
+                pieces = (jobs[start : start + _JOBS_AT_ONCE] for start in range(0, len(jobs), _JOBS_AT_ONCE))
+                for job, obstacle in zip(
+                    jobs, chain.from_iterable(threads.map(do, piece) for piece in pieces), strict=True
+                ):
+                    if isinstance(obstacle, Timeout):
+                        busy.append(job)
+                        continue
+                    if obstacle:
+                        faults[job.video_id] = str(obstacle)
+                    bar.update()
+                jobs = busy
     finally:
         threads.shutdown(cancel_futures=True)
     return faults
@@ -60,7 +77,7 @@ def _fill_all(store: Store, jobs: dict[str, tuple[str, Path, str]], machine: Mac
 
 def fill(store: Store, records: Sequence[Record], machine: MachineSettings) -> tuple[dict[str, str], dict[str, str]]:
     """Extract what `store` lacks. Returns each video's entry in the store, and why each of the others has none."""
-    entries, faults, jobs = {}, {}, {}
+    entries, faults, jobs = {}, {}, []
     for record in progress(records, "Looking for finished features", unit="video"):
         try:
             if record.path is None:
@@ -71,7 +88,7 @@ def fill(store: Store, records: Sequence[Record], machine: MachineSettings) -> t
             continue
         entry = entries[record.id] = store.entry(record.id, sha256)
         if store.lacking(entry, sha256):
-            jobs[record.id] = entry, record.path, sha256
+            jobs.append(_Job(record.id, entry, record.path, sha256))
     if jobs:
-        faults |= _fill_all(store, jobs, machine)
+        faults |= _do_all(store, jobs, machine)
     return {video_id: entry for video_id, entry in entries.items() if video_id not in faults}, faults

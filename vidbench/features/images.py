@@ -13,6 +13,7 @@ import torch
 from pydantic import Field, field_validator
 from torch import Tensor, nn
 
+from ..backbones.winograd import use_winograd
 from ..core.errors import DataError, suggestion
 from ..data.records import first_few
 from .checksums import Weights
@@ -49,17 +50,17 @@ class Timm(Extractor):
         options: dict[str, Any] = {}
         with loading(f"timm's {self.model}", self.weights):
             if self.weights:
-                options["pretrained_cfg_overlay"] = {"state_dict": self.weights.state()}
+                options["pretrained_cfg_overlay"] = {"state_dict": self.weights.state(), "custom_load": False}
             if self.size and getattr(timm.get_pretrained_cfg(self.model), "fixed_input_size", False):
                 options["img_size"] = self.size
             model = timm.create_model(self.model, pretrained=True, num_classes=0, **options).eval()
         config = timm.data.resolve_model_data_config(model)
         height, width = (self.size, self.size) if self.size else config["input_size"][1:]
         interpolation = "bilinear" if config["interpolation"] == "bilinear" else "bicubic"
-        crop = Crop(
-            height, width, min(self.crop or config["crop_pct"], 1), interpolation, config["crop_mode"] == "squash"
-        )
-        model = fuse(model) if isinstance(model, timm.models.ResNet) else model
+        fraction = min(self.crop or config["crop_pct"], 1)
+        crop = Crop(height, width, fraction, interpolation, squash=config["crop_mode"] == "squash")
+        if isinstance(model, timm.models.ResNet):
+            model = use_winograd(fuse(model)) if device.type == "cpu" else fuse(model)
         model = model.to(memory_format=torch.channels_last)
         return Encoder(crop, nn.Sequential(nn.Flatten(0, 1), Normalise(config["mean"], config["std"]), model))
 

@@ -113,7 +113,7 @@ def read_published(
     names = _usual_streams(named, path)
     durations = {} if pooled else _durations(records)
     readers: dict[str, Reader] = {}
-    faults, widths, steps = {}, {}, []
+    faults, widths, steps, longest = {}, {}, [], 0
     for record in progress(records, "Checking features", unit="video"):
         try:
             own = _one_array_each(named.get(record.id, {}), names)
@@ -124,6 +124,9 @@ def read_published(
             continue
         readers[record.id], widths[record.id] = read, tuple(features.widths.values())
         steps.append(features.step)
+        longest = max(longest, len(features))
+    if longest == 1 and len(readers) > 1 and not pooled:
+        raise DataError(f"{path} holds one row for each video, but this needs rows over time.")
     for usual, _ in Counter(widths.values()).most_common(1):
         for video_id, own_widths in widths.items():
             for name, width, expected in zip(names, own_widths, usual, strict=True):

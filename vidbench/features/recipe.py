@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from ..core.errors import DataError, SettingsError, suggestion
 from .checksums import LocalWeights, fingerprint
-from .clips import I3DFlow, I3DRgb, XClip
+from .clips import I3DFlow, I3DRgb, Vctn, XClip
 from .extractor import Extractor
 from .images import Dinov2, Timm
 from .motion import Flow
@@ -22,7 +22,7 @@ from .weightless import Appearance, Motion
 
 # %% ../../nbs/lib/features/recipe.ipynb #59c5b328
 EXTRACTORS: dict[str, type[Extractor]] = {
-    kind.kind: kind for kind in (Timm, Dinov2, XClip, Flow, I3DRgb, I3DFlow, Appearance, Motion)
+    kind.kind: kind for kind in (Timm, Dinov2, XClip, Flow, I3DRgb, I3DFlow, Vctn, Appearance, Motion)
 }
 DEFAULT_FEATURES, DEMO_FEATURES = "frame=dinov2 + flow", "appearance + motion"
 DEFAULT_STEP = 0.64  # 16 frames at 25 a second, as in published I3D features
@@ -65,7 +65,7 @@ def _kind_and_model(word: str) -> tuple[str, str | None]:
 
 def _stream(piece: re.Match) -> tuple[str, Extractor]:
     kind, model = _kind_and_model(piece["kind"])
-    options = {"model": model} if model else {}
+    options: dict[str, Any] = {"model": model} if model else {}
     for option in _pieces(_OPTION, piece["options"] or ""):
         name = option["name"] or EXTRACTORS[kind].argument
         if name in options:

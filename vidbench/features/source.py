@@ -6,6 +6,7 @@
 __all__ = ['FeatureSource']
 
 # %% ../../nbs/lib/features/source.ipynb #99b38607
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -34,7 +35,8 @@ def _words(*names: str) -> set[str]:
     return set(re.split(r"[\W_]+", " ".join(names).lower()))
 
 
-def _arrays_of(video_id: str | None, paths: list[Path]) -> list[StoredArray]:
+def _arrays_of(video: Path | None, paths: list[Path]) -> list[StoredArray]:
+    video_id = folder_and_stem(video.name)[1] if video else None
     arrays = [array for path in paths for array in list_arrays(path)]
     if video_id and (found := arrays_by_video(arrays, [Record(video_id)])):
         return [each.array for each in found[video_id]]
@@ -112,6 +114,8 @@ class FeatureSource:
         more files, or a collection in which the name of `video` is looked up. Their rows are spread over `duration`,
         or else over that of `video`.
         """
+        if duration is not None and not 0 < duration < math.inf:
+            raise SettingsError(f"duration is {duration}, but it should be a positive number of seconds.")
         path = None if video is None else Path(video).expanduser()
         if features is None:
             found = self._extract(path, device)
@@ -156,7 +160,7 @@ class FeatureSource:
             given if isinstance(given, Sequence) and not isinstance(given, str) else [given],
         )
         if files and all(isinstance(file, str | os.PathLike) for file in files):
-            arrays = _arrays_of(path and folder_and_stem(path.name)[1], [Path(file).expanduser() for file in files])
+            arrays = _arrays_of(path, [Path(file).expanduser() for file in files])
             name, given = first_few(arrays), _by_stream(arrays, list(self.widths))
         if isinstance(given, Mapping):
             streams = {key: as_rows(rows, f"{name} for '{key}'", pooled=self.pooled) for key, rows in given.items()}

@@ -68,30 +68,33 @@ class Store:
     def __init__(self, folder: Path, recipe: Recipe) -> None:
         self.folder, self.recipe = folder, recipe
         self.keys = {name: recipe.key(name) for name in recipe.streams}
+        self._recorded = False
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         file = folder / "recipe.json"
         return cls(folder, Recipe.from_json(read_versioned(file), file))
 
-    @classmethod
-    def create(cls, folder: Path, recipe: Recipe) -> Self:
-        """A new store, or the one in `folder` with the streams of `recipe` added."""
-        with writing(folder), FileLock(folder / ".locks" / "recipe"):
-            streams = recipe.streams
-            if is_store(folder):
-                held = cls.open(folder).recipe
-                if differences := held.differences(recipe):
-                    raise DataError(
-                        f"{folder} holds features made another way: {'; '.join(differences)}. "
-                        "Choose another folder, or delete this one to start again."
-                    )
-                streams = held.streams | streams
-            recipe.keep_weights(folder)
-            write_json(
-                folder / "recipe.json", {"format_version": FORMAT_VERSION, **Recipe(streams, recipe.step).to_json()}
+    def merged_recipe(self) -> Recipe:
+        """This recipe's streams after those that the folder holds. A `DataError` if the two disagree."""
+        if not is_store(self.folder):
+            return self.recipe
+        held = self.open(self.folder).recipe
+        if differences := held.differences(self.recipe):
+            raise DataError(
+                f"{self.folder} holds features made another way: {'; '.join(differences)}. "
+                "Choose another folder, or delete this one to start again."
             )
-        return cls(folder, recipe)
+        return Recipe(held.streams | self.recipe.streams, self.recipe.step)
+
+    def record_recipe(self) -> None:
+        """Add the recipe to the folder's, once."""
+        if not self._recorded:
+            with writing(self.folder), FileLock(self.folder / ".locks" / "recipe"):
+                merged = self.merged_recipe()
+                self.recipe.keep_weights(self.folder)
+                write_json(self.folder / "recipe.json", {"format_version": FORMAT_VERSION, **merged.to_json()})
+            self._recorded = True
 
     def file(self, stream: str, entry: str) -> Path:
         return self.folder / stream / _file_name(entry)
@@ -137,6 +140,7 @@ class Store:
         return entries, faults
 
     def write(self, entry: str, sha256: str, streams: dict[str, Stream]) -> None:
+        self.record_recipe()
         for name, stream in streams.items():
             header = {"key": self.keys[name], "video_sha256": sha256, "duration": repr(stream.duration)}
             with writing(self.folder), atomic_path(self.file(name, entry)) as draft:
@@ -165,6 +169,9 @@ class Cache(Store):
 
     def entry(self, video_id: str, sha256: str) -> str:
         return sha256[:32]
+
+    def record_recipe(self) -> None:
+        """Whoever reads the cache brings the recipe."""
 
     def read_or_extract(self, path: Path, sha256: str, names: Collection[str], pipeline: Pipeline) -> dict[str, Stream]:
         """The streams called `names` of a video: those that are here, and the rest from `pipeline`."""
