@@ -40,6 +40,7 @@ def dense(
         name: dict(zip(columns, scores.per_threshold.get(name, ()), strict=False)) | {"overall": value}
         for name, value in scores.overall.items()
     }
-    report(scores.to_json() | details, as_json, protocol="\n".join([f"{scores.protocol}.", *notes]), table=table)
+    heading = "\n".join([f"{scores.protocol}.", f"Videos scored: {len(scores.per_video):,}.", *notes])
+    report(scores.to_json() | details, as_json, protocol=heading, table=table)
     for name, row in details.items() if not as_json else ():
         typer.echo(f"\n{format_table({name: row})}")

@@ -105,11 +105,9 @@ def score_dense(
     found = np.stack([precision_and_recall(*video, thresholds) for video in zip(heads, references, strict=True)])
     by_threshold, whole, details = {"Precision": found[:, 0], "Recall": found[:, 1]}, {"F1": f1_score(found)}, {}
     by_video = {"F1": np.array([f1_score(video) for video in found])}
-    notes = [
-        f"densevid_eval ({protocol}) at tIoU {', '.join(map(str, thresholds))}, and SODA_c, on {len(truth):,} videos"
-    ]
+    notes = [f"densevid_eval ({protocol}) at tIoU {', '.join(map(str, thresholds))}, and SODA_c"]
     if not answered.all():
-        notes.append(f"{np.sum(~answered):,} of them have no predictions and score 0")
+        notes.append(f"videos with no predictions ({np.sum(~answered):,}) score 0")
 
     if not answered.any() or any(cue.text for cues in predicted for cue in cues):
         tokenizer = choose_tokenizer("auto", [event.caption for record in truth for event in record.events])

@@ -36,9 +36,9 @@ def _split_heads(hidden: Tensor, heads: int) -> Tensor:
 class MaskedAttention(nn.Module):
     """Attention from words to the masked rows of a window."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, focus: bool = False) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.focus = heads, focus
         self.query, self.key, self.value, self.output = (nn.Linear(width, width, bias=False) for _ in range(4))
 
     def remember(self, encoded: Tensor, present: Tensor) -> Memory:
@@ -49,16 +49,18 @@ class MaskedAttention(nn.Module):
         """`words` is `[N, L, width]` and `masks` is `[N, T]`."""
         queries, masks = _split_heads(self.query(words), self.heads), masks[:, None, None]
         logits = torch.einsum("nhld,nhtd->nhlt", queries, memory.keys) * (masks / math.sqrt(queries.shape[-1]))
+        if self.focus:
+            logits = logits + (masks + 0.01).log()
         weights = logits.masked_fill(~memory.present[:, None, None], -torch.inf).softmax(-1)
         return self.output(torch.einsum("nhlt,nhtd->nlhd", weights * masks, memory.values).flatten(2))
 
 # %% ../../../nbs/lib/methods/masked_transformer/decoder.ipynb #462ca958
 class DecoderLayer(nn.Module):
-    def __init__(self, width: int, feed_forward: int, heads: int, dropout: float) -> None:
+    def __init__(self, width: int, feed_forward: int, heads: int, dropout: float, focus: bool) -> None:
         super().__init__()
         self.heads = heads
         self.word_input, self.word_output = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width, bias=False)
-        self.video_attention = MaskedAttention(width, heads)
+        self.video_attention = MaskedAttention(width, heads, focus)
         self.feed_forward = nn.Sequential(nn.Linear(width, feed_forward), nn.ReLU(), nn.Linear(feed_forward, width))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3))
         self.dropout = nn.Dropout(dropout)
@@ -78,13 +80,25 @@ class DecoderLayer(nn.Module):
 # %% ../../../nbs/lib/methods/masked_transformer/decoder.ipynb #b9a6f80b
 class CaptionDecoder(nn.Module):
     def __init__(
-        self, vocabulary_size: int, *, width: int, feed_forward: int, heads: int, layers: int, dropout: float = 0
+        self,
+        vocabulary_size: int,
+        *,
+        width: int,
+        feed_forward: int,
+        heads: int,
+        layers: int,
+        dropout: float = 0,
+        focus: bool = False,
     ) -> None:
         super().__init__()
         self.width = width
         self.words = nn.Linear(width, vocabulary_size)
-        self.layers = nn.ModuleList(DecoderLayer(width, feed_forward, heads, dropout) for _ in range(layers))
+        self.layers = nn.ModuleList(DecoderLayer(width, feed_forward, heads, dropout, focus) for _ in range(layers))
         self.dropout = nn.Dropout(dropout)
+        nn.init.normal_(self.words.weight, std=width**-0.5)
+        for parameter in self.layers.parameters():
+            if parameter.dim() > 1:
+                nn.init.xavier_uniform_(parameter)
 
     def remember(self, encoded: Sequence[Tensor], present: Tensor) -> list[Memory]:
         """The keys and values of each layer, from the output of the encoder's layer of the same depth."""

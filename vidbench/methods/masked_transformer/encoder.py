@@ -46,14 +46,15 @@ class VideoEncoder(nn.Module):
         self.register_buffer("deviation", torch.ones(sum(stream_widths)))
         shares = [len(share) for share in torch.arange(width).tensor_split(len(stream_widths))]
         self.projections = nn.ModuleList(map(nn.Linear, stream_widths, shares))
+        for projection in self.projections:  # as loud after the ReLU as the position codes that are added to it
+            nn.init.kaiming_normal_(projection.get_parameter("weight"))
         self.likeness = nn.Linear(len(stream_widths) * (2 * neighbours + 1), width) if neighbours else None
         self.feature_dropout, self.dropout = nn.Dropout(feature_dropout), nn.Dropout(dropout)
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(width, heads, feed_forward, dropout, batch_first=True) for _ in range(layers)
         )
 
-    def forward(self, rows: Tensor, present: Tensor) -> list[Tensor]:
-        """`rows` is `[B, T, D]`, and `present` `[B, T]` is false on padding. Each output is `[B, T, width]`."""
+    def embed(self, rows: Tensor, present: Tensor) -> Tensor:
         streams = ((rows - self.mean) / self.deviation * present[..., None]).split(self.stream_widths, dim=-1)
         hidden = torch.cat([project(stream) for project, stream in zip(self.projections, streams, strict=True)], -1)
         hidden = self.feature_dropout(hidden).relu()
@@ -61,8 +62,11 @@ class VideoEncoder(nn.Module):
             cosines = torch.cat([neighbour_similarity(stream, self.neighbours) for stream in streams], dim=-1)
             hidden = hidden + self.likeness(cosines)
         positions = torch.arange(rows.shape[1], device=rows.device)
-        hidden = self.dropout(hidden + position_codes(positions, self.width))
-        outputs = []
+        return self.dropout(hidden + position_codes(positions, self.width))
+
+    def forward(self, rows: Tensor, present: Tensor) -> list[Tensor]:
+        """`rows` is `[B, T, D]`, and `present` `[B, T]` is false on padding. Each output is `[B, T, width]`."""
+        hidden, outputs = self.embed(rows, present), []
         for layer in self.layers:
             hidden = layer(hidden, src_key_padding_mask=~present)
             outputs.append(hidden * present[..., None])

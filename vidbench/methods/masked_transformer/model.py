@@ -56,7 +56,7 @@ class MaskedTransformer(nn.Module):
         )
         self.heads = nn.ModuleDict({str(k): ProposalHead(k, settings.width) for k in layout.anchor_lengths})
         self.masks = MaskNetwork(layout.window, settings.width)
-        self.decoder = CaptionDecoder(vocabulary_size, **sizes)
+        self.decoder = CaptionDecoder(vocabulary_size, focus=settings.focus, **sizes)
 
     def forward(self, rows: Tensor, present: Tensor) -> Encoded:
         """`rows` `[B, T, D]` must be padded to the longest anchor, as `pad` does."""

@@ -21,6 +21,7 @@ _PUBLISHED: dict[str, Any] = {
     "feed_forward": 2048,
     "heads": 8,
     "neighbours": 0,
+    "focus": False,
     "standardize": False,
     "window": 480,
     "row_step": 1,
@@ -65,10 +66,9 @@ class MaskedTransformerSettings(FeatureSettings):
 
     method: ClassVar[str] = "masked_transformer"
     default_features: ClassVar[str] = "frame=dinov2"
-    default_step: ClassVar[float | None] = 1.0
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {},
-        "demo": {"width": 64, "feed_forward": 128, "epochs": 30},
+        "demo": {"width": 64, "feed_forward": 128, "epochs": 60, "feature_dropout": 0.1},
         "paper-youcook2": _DENSECAP,
         "paper-activitynet": _DENSECAP | {"anchor_lengths": ACTIVITYNET_LENGTHS},
         "article": _ARTICLE,
@@ -87,6 +87,7 @@ class MaskedTransformerSettings(FeatureSettings):
     heads: PositiveInt = 4
     layers: PositiveInt = 2  # of the encoder, and of the decoder
     neighbours: NonNegativeInt = 24  # each row is told its likeness to so many on either side; 0 as in the paper
+    focus: bool = True  # masked rows take almost no share of the decoder's attention; false as in the paper
     dropout: ProperFraction = 0.1
     feature_dropout: ProperFraction = 0.3  # raise it if the training loss falls and the validation scores don't
 
@@ -114,6 +115,11 @@ class MaskedTransformerSettings(FeatureSettings):
     momentum: Annotated[float, Field(gt=0, lt=1)] = 0.95  # Nesterov's, for sgd
     weight_decay: NonNegativeFloat = 0.05
     max_grad_norm: PositiveFloat = 1
+
+    @property
+    def default_step(self) -> float:  # type: ignore[override]
+        """Seconds between extracted rows. No preset sets `feature_step`, as imported features have their own."""
+        return 1.0 if self.preset == "small" else 0.5
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -20,10 +20,10 @@ from ...text.vocabulary import Vocabulary
 from ...training.runs import Run
 
 # %% ../../../nbs/lib/methods/masked_transformer/transfer.ipynb #d5c2e95c
-_SHARED = ("width", "feed_forward", "heads", "layers", "neighbours", "tokenizer")
+_SHARED = ("width", "feed_forward", "heads", "layers", "neighbours", "focus", "tokenizer")
 
 
-def earlier_run(settings: MaskedTransformerSettings, dataset: Dataset, streams: Mapping[str, int]) -> Run:
+def earlier_run(settings: MaskedTransformerSettings, dataset: Dataset) -> Run:
     """The run that `start_from` names, if this one can start from it."""
     run = Run(settings.start_from)
     if run.method != settings.method:
@@ -32,10 +32,6 @@ def earlier_run(settings: MaskedTransformerSettings, dataset: Dataset, streams: 
         f"{name} to {run.settings[name]}" for name in _SHARED if run.settings[name] != getattr(settings, name)
     ]:
         raise SettingsError(f"start_from is a network of another shape. Set {', '.join(differing)}.")
-    if list((theirs := run.facts["layout"]["streams"]).values()) != list(streams.values()):
-        raise SettingsError(
-            f"start_from reads features of widths {theirs}, not {dict(streams)}. Use the same features."
-        )
     seen = sorted(set(run.splits["train"]) & set(dataset.split_ids()["test"]))
     if seen and run.dataset["name"] == dataset.name:
         raise SettingsError(
