@@ -74,10 +74,11 @@ def soft_nms(
     segments: np.ndarray, scores: np.ndarray, sigma: float, groups: np.ndarray | int = 0, floor: float = 1e-3
 ) -> tuple[np.ndarray, np.ndarray]:
     """Indices and lowered scores of the segments that still reach `floor`, which must not be negative, best first."""
-    a, b, overlap = _neighbours(segments, groups)
-    lowered = _suppress(scores, a, b, np.exp(-(overlap**2) / sigma), floor)
+    live = np.flatnonzero(scores >= floor)
+    a, b, overlap = _neighbours(segments[live], np.broadcast_to(groups, len(scores))[live])
+    lowered = _suppress(scores[live], a, b, np.exp(-(overlap**2) / sigma), floor)
     kept = np.argsort(-lowered, kind="stable")[: np.count_nonzero(lowered >= floor)]
-    return kept, lowered[kept]
+    return live[kept], lowered[kept]
 
 # %% ../../nbs/lib/core/segments.ipynb #23ec867c
 def runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
