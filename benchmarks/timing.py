@@ -28,7 +28,12 @@ def cpu_seconds() -> float:
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def compare(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, warm_up: bool = True) -> dict[str, float]:
+def compare(
+    contenders: Mapping[str, Callable[[], object]],
+    rounds: int = 5,
+    warm_up: bool = True,
+    clock: Callable[[], float] = cpu_seconds,
+) -> dict[str, float]:
     """The median CPU seconds of a call to each contender.
 
     They take turns, and each round starts with the next one, so that a busy machine slows them all alike.
@@ -41,9 +46,9 @@ def compare(contenders: Mapping[str, Callable[[], object]], rounds: int = 5, war
     for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
-            start = cpu_seconds()
+            start = clock()
             contenders[name]()
-            seconds[name].append(cpu_seconds() - start)
+            seconds[name].append(clock() - start)
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 

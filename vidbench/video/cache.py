@@ -65,7 +65,11 @@ class CachedSource:
 
     def pictures(self, frames: np.ndarray) -> Iterator[av.VideoFrame]:
         """The pictures of `frames`."""
-        return (self.layout.picture(self._stored[frame]) for frame in frames)
+        stored = np.empty(self.layout.shape, np.uint8)
+        picture = self.layout.picture(stored)  # Copying into one picture is quicker than making many.
+        for frame in frames.tolist():
+            stored[:] = self._stored[frame]
+            yield picture
 
 # %% ../../nbs/lib/video/cache.ipynb #c5a5d3d1
 IDLE_SECONDS = 600  # An entry that was used more recently may belong to another run.
@@ -155,8 +159,7 @@ class FrameCache:
             return False
         layout = video.source.layout.resized(self.size)
         facts = {"stamp": stamp, "layout": asdict(layout), "fps": video.fps, "problems": video.problems}
-        line = json.dumps(facts | {"times": video.times.tolist()}).encode()
-        header = line.ljust(len(line) // 64 * 64 + 127) + b"\n"  # FFmpeg is quickest on aligned bytes.
+        header = json.dumps(facts | {"times": video.times.tolist()}).encode() + b"\n"
         size = len(header) + len(video) * math.prod(layout.shape)
         if size > self.space.limit:
             return False

@@ -79,11 +79,12 @@ MATRICES = {1: "itu709", 4: "fcc", 7: "smpte240m", 9: "bt2020"}  # by a stream's
 
 
 class Converter:
-    """Turns decoded pictures into frames of one layout. It keeps FFmpeg's filters from one picture to the next."""
+    """Turns decoded pictures into frames of one layout. It keeps its filters and memory from one to the next."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self._resizer, self._colourer = VideoReformatter(), VideoReformatter()
+        self._rgb: av.VideoFrame | None = None
 
     def resize(self, picture: av.VideoFrame) -> av.VideoFrame:
         """The picture at the layout's size and in its format."""
@@ -103,5 +104,12 @@ class Converter:
         )
 
     def to_rgb(self, resized: av.VideoFrame) -> np.ndarray:
-        """The upright uint8 frame [H, W, 3] of a resized picture, as a view that may not be contiguous."""
-        return self.layout.upright(self._colourer.reformat(resized, format="rgb24", threads=1).to_ndarray())
+        """The upright uint8 frame [H, W, 3] of a resized picture, as a view that the next call may overwrite."""
+        if self._rgb is not None:
+            self._colourer.reformat_to(resized, self._rgb, threads=1)
+            return self._pixels
+        rgb = self._colourer.reformat(resized, format="rgb24", threads=1)
+        self._pixels: np.ndarray = self.layout.upright(rgb.to_ndarray())
+        if rgb is not resized and rgb.width % 16 == 0:  # Only such a picture can be written into again.
+            self._rgb = rgb
+        return self._pixels

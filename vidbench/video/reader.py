@@ -34,7 +34,7 @@ class Source(Protocol):
     problems: tuple[str, ...]
 
     def pictures(self, frames: np.ndarray) -> Iterator[av.VideoFrame]:
-        """The pictures of `frames`: at least one, ascending, without repeats."""
+        """The pictures of `frames`: at least one, ascending, without repeats. Each may overwrite the last."""
 
     def close(self) -> None: ...
 
@@ -89,19 +89,25 @@ class Video:
             batch[place] = pixels
         return batch
 
-    def iter_frames(self, indices: Iterable[int], size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
-        """uint8 frames [H, W, 3] for ascending `indices`, one at a time, so that memory does not grow."""
+    def iter_frames(
+        self, indices: Iterable[int], size: tuple[int, int] | None = None, *, copy: bool = True
+    ) -> Iterator[np.ndarray]:
+        """uint8 frames [H, W, 3] for ascending `indices`, one at a time, so that memory does not grow.
+
+        Without `copy`, each is a view that must not be changed, and that the next may overwrite.
+        """
         frames = self._checked(indices)
         if (np.diff(frames) < 0).any():
             raise ValueError("iter_frames takes ascending indices; get_batch takes any order.")
-        return (pixels.copy() for pixels in self._frames(frames, self._layout(size)))
+        views = self._frames(frames, self._layout(size))
+        return (pixels.copy() for pixels in views) if copy else views
 
     def _frames(self, frames: np.ndarray, layout: Layout) -> Iterator[np.ndarray]:
         if not len(frames):
             return
         converter = Converter(layout)
         distinct, repeats = np.unique(frames, return_counts=True)
-        for picture, count in zip(self.source.pictures(distinct), repeats, strict=True):
+        for picture, count in zip(self.source.pictures(distinct), repeats.tolist(), strict=True):
             yield from [converter.to_rgb(converter.resize(picture))] * count
 
     def _checked(self, indices: Iterable[int]) -> np.ndarray:

@@ -15,13 +15,12 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-import torch
 from torch import Tensor
 
 from ...backbones.two_stream import SNIPPET_FRAMES
 from .colours import UNCHANGED, draw_colours, recolour
 from .settings import ViewSettings
-from ...training.handover import outgoing_bytes
+from ...training.handover import outgoing_bytes, outgoing_copy
 from ...training.task import draws
 from ...video.cache import FrameCache
 from ...video.reader import Decoder, Video
@@ -74,7 +73,7 @@ def cut_views(video: Video, views: Sequence[View], frame_size: tuple[int, int], 
         for number, out in zip(view.frames.ravel().tolist(), output.reshape(-1, *output.shape[-3:]), strict=True):
             places[number].append((view, out))
     numbers = sorted(places)
-    for number, frame in zip(numbers, video.iter_frames(numbers, frame_size), strict=True):
+    for number, frame in zip(numbers, video.iter_frames(numbers, frame_size, copy=False), strict=True):
         for view, out in places[number]:
             top, left, rows, columns = view.box
             cv2.resize(frame[top : top + rows, left : left + columns], out.shape[:2], out)
@@ -127,4 +126,4 @@ class ViewSampler:
                 drawn = self.views(index, len(video), epoch)
                 cut_views(video, drawn, self.cache.size, outputs)
             colours.append([view.colours for view in drawn])
-        return Views(pixels, torch.from_numpy(np.array(colours)), torch.tensor(indices))
+        return Views(pixels, outgoing_copy(np.array(colours)), outgoing_copy(np.array(indices)))
