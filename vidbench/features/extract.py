@@ -17,7 +17,8 @@ from ..core.progress import announce
 from ..core.settings import PathText
 from ..data.demo import demo_dataset
 from ..data.load import load_dataset
-from ..data.records import Dataset
+from ..data.matching import has_video_extension
+from ..data.records import Dataset, Record
 from .checksums import fingerprint
 from .fill import fill
 from .load import Features, imported_path, recipe_for, stored_features
@@ -47,6 +48,8 @@ class ExtractionSettings(MachineSettings):
         return self
 
     def dataset(self) -> Dataset:
+        if has_video_extension(self.data) and (video := Path(self.data)).is_file():
+            return Dataset(video.stem, [Record(video.stem, video)])
         return load_dataset(self.data) if self.data else demo_dataset("clips" if self.pooled else "untrimmed")
 
     def folder(self, dataset: Dataset) -> Path:
@@ -68,6 +71,10 @@ def extract_features(settings: ExtractionSettings, dataset: Dataset | None = Non
     share = [
         record for record in dataset.records if int(fingerprint(record.id), 16) % settings.shards == settings.shard
     ]
+    if not share:
+        raise SettingsError(
+            f"None of the {len(dataset.records):,} videos falls to shard {settings.shard}. Use fewer shards."
+        )
     made = stored_features(store, *fill(store, share, settings))
     store.record_recipe()
     announce(f"{store.folder} holds the features of {len(made):,} of these {len(share):,} videos.")

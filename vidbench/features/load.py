@@ -53,7 +53,7 @@ class Features(Mapping[str, VideoFeatures]):
 
     def __repr__(self) -> str:
         step = self.source.step or self.source.usual_step
-        rows = "pooled" if self.source.pooled else f"a row every {'' if self.source.step else 'about '}{step:.3g} s"
+        rows = "pooled" if self.source.pooled else f"rows {'' if self.source.step else 'about '}{step:.3g} s apart"
         left_out = f"\n{len(self.faults):,} left out:\n{list_faults(self.faults)}" if self.faults else ""
         return f"Features of {len(self):,} videos, {rows}: {self.source}.{left_out}"
 

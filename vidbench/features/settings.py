@@ -6,7 +6,9 @@
 __all__ = ['FeaturesText', 'Step', 'FeatureSettings']
 
 # %% ../../nbs/lib/features/settings.ipynb #46542c73
+import ast
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -17,6 +19,9 @@ from ..training.settings import TrainingSettings
 
 # %% ../../nbs/lib/features/settings.ipynb #0f42d0a7
 def _as_line(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith("["):  # papermill hands over a list as text
+        with suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(value)
     if isinstance(value, list | tuple):
         return " + ".join(map(str, value))
     if isinstance(value, Path) or (isinstance(value, str) and os.path.exists(os.path.expanduser(value))):  # noqa: PTH110, PTH111
