@@ -53,6 +53,12 @@ class TwoStreamEncoder(nn.Module):
             if weights:
                 load_pretrained(network, weights)
 
+    def recompute_activations(self) -> None:
+        """Spend about a third more time in training, to hold far less in memory."""
+        for network in (self.spatial, self.temporal):
+            if enable := getattr(network.body, "set_grad_checkpointing", None):
+                enable(True)
+
     def inputs(self, snippets: Tensor) -> StreamInputs:
         frames = snippets.flatten(0, 1)
         (mean, deviation), (temporal_mean, temporal_deviation) = self.statistics

@@ -14,6 +14,7 @@ from typing import Literal
 import torch
 from timm.layers import Attention, Mlp
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .performer import Performer
 from .positions import position_codes
@@ -108,6 +109,7 @@ class ViTAE(nn.Module):
             ReductionCell(first, second, kernel=3, stride=2, scales=3),
             Pyramid(second, self.num_features // 2, kernel=3, stride=2, scales=2),
         )
+        self.grad_checkpointing = False
         self.token = nn.Parameter(0.02 * torch.randn(1, 1, self.num_features)) if pooling == "token" else None
         cells = [NormalCell(self.num_features, *cell) for _ in range(depth)]
         if pooling == "token":
@@ -118,14 +120,23 @@ class ViTAE(nn.Module):
                 nn.init.trunc_normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
 
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        """As in timm: keep only each cell's input, and compute the rest again for the backward pass."""
+        self.grad_checkpointing = enable
+
+    def _call(self, cell: nn.Module, *inputs: object) -> Tensor:
+        return checkpoint(cell, *inputs, use_reentrant=False) if self.grad_checkpointing else cell(*inputs)
+
     def forward(self, images: Tensor) -> Tensor:
-        grid = self.reduce(images)
+        grid = images
+        for cell in self.reduce:
+            grid = self._call(cell, grid)
         tokens = _as_tokens(grid)
         if self.token is not None:
             tokens = torch.cat([self.token.expand(len(tokens), -1, -1), tokens], dim=1)
             tokens = tokens + position_codes(torch.arange(tokens.shape[1], device=tokens.device), self.num_features)
         for cell in self.cells:
-            tokens = cell(tokens, grid.shape[2:])
+            tokens = self._call(cell, tokens, grid.shape[2:])
         return tokens.mean(1) if self.token is None else tokens[:, 0]
 
 # %% ../../nbs/lib/backbones/vitae.ipynb #56a2ea34

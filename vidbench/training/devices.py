@@ -16,6 +16,8 @@ from ..core.errors import SettingsError
 def pick_device(name: str = "auto") -> torch.device:
     """The device called `name`. "auto" is a GPU if there is one, Apple's included."""
     gpu = torch.accelerator.current_accelerator(check_available=True)
+    if gpu and name in ("auto", gpu.type) and "LOCAL_RANK" in os.environ:  # one of a launcher's processes
+        return torch.device(gpu.type, int(os.environ["LOCAL_RANK"]))
     if name == "auto":
         return gpu or torch.device("cpu")
     present = ["cpu"]

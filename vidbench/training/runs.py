@@ -6,9 +6,12 @@
 __all__ = ['FORMAT_VERSION', 'Run', 'start_run']
 
 # %% ../../nbs/lib/training/runs.ipynb #1bd46173
+import atexit
 import html
 import itertools
 import json
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,6 +27,8 @@ from ..core.errors import RunError
 from ..core.files import atomic_path, read_json, write_json
 from ..core.progress import announce
 from ..data.records import Dataset, first_few
+from .failures import explained_failures
+from .launcher import follows
 from .settings import TrainingSettings
 from .tensors import read_tensors, write_tensors
 
@@ -162,6 +167,13 @@ def _new_folder(method: str) -> Path:
     return path
 
 
+def _folder_for(settings: TrainingSettings) -> Path:
+    if follows(settings):
+        atexit.register(shutil.rmtree, path := Path(tempfile.mkdtemp()), ignore_errors=True)
+        return path
+    return Path(settings.run_dir) if settings.run_dir else _new_folder(settings.method)
+
+
 def _create(path: Path, settings: TrainingSettings, dataset: Dataset, facts: Mapping[str, Any]) -> None:
     taken = [name for name in _RUN_FILES if (path / name).exists()]
     if (path / "splits.json").exists() and read_json(path / "splits.json") != dataset.split_ids():
@@ -184,14 +196,16 @@ def _create(path: Path, settings: TrainingSettings, dataset: Dataset, facts: Map
 def start_run(settings: TrainingSettings, dataset: Dataset, facts: Mapping[str, Any] | None = None) -> Iterator[Run]:
     """The run in `settings.run_dir`, new or resumed, which no other process can write to until the block ends."""
     try:
-        path = Path(settings.run_dir) if settings.run_dir else _new_folder(settings.method)
+        path = _folder_for(settings)
         path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(path / ".lock").acquire(blocking=False)
     except Timeout:
         raise RunError(f"Another process is training in {path}. Stop it, or choose another run_dir.") from None
     except OSError as error:
         raise RunError(f"The run folder {error.filename} cannot be made: {error.strerror}. Set run_dir.") from error
-    with lock:
+    with lock, explained_failures():
+        for draft in path.glob("checkpoint/.*"):  # left by a kill
+            draft.unlink()
         if (path / "settings.json").exists():
             _refuse_changes(Run(path), settings, dataset, facts or {})
         else:

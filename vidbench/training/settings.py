@@ -6,9 +6,10 @@
 __all__ = ['MachineSettings', 'TrainingSettings']
 
 # %% ../../nbs/lib/training/settings.ipynb #93b785c5
-from typing import Annotated, ClassVar, Literal
+import re
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from ..core.settings import PathText, ProperFraction, Settings
 
@@ -26,7 +27,8 @@ class TrainingSettings(MachineSettings):
 
     method: ClassVar[str]
     may_change: ClassVar[frozenset[str]] = frozenset(
-        {"run_dir", "workers", "device", "devices", "precision", "micro_batch"}
+        {"run_dir", "workers", "device", "devices", "precision", "micro_batch", "torch_compile", "tracker"}
+        | {"machines", "machine_rank", "rendezvous"}
     )
 
     data: PathText = ""
@@ -36,8 +38,22 @@ class TrainingSettings(MachineSettings):
     epochs: PositiveInt = 10
     batch_size: PositiveInt = 32  # over all devices
     lr: PositiveFloat = 1e-3
-    devices: PositiveInt = 1
-    micro_batch: PositiveInt | None = None  # the most examples on a device at once; gradients add up over the rest
     official_split: PositiveInt = 1
     validation_fraction: ProperFraction = 0.1
     test_fraction: ProperFraction = 0.2
+
+    devices: PositiveInt = 1  # on each machine
+    machines: PositiveInt = 1
+    machine_rank: NonNegativeInt = 0
+    rendezvous: str = ""  # host:port of machine 0
+    micro_batch: PositiveInt | None = None  # the most examples on a device at once; gradients add up over the rest
+    torch_compile: bool = False
+    tracker: Literal["none", "tensorboard", "wandb"] = "none"
+
+    @model_validator(mode="after")
+    def _machines_can_meet(self) -> Self:
+        if self.machine_rank >= self.machines:
+            raise ValueError(f"machine_rank is {self.machine_rank}, but it should be less than machines")
+        if self.machines > 1 and not re.fullmatch(r"[^\s:]+:\d{1,5}", self.rendezvous):
+            raise ValueError("With several machines, set rendezvous to the host:port of machine 0")
+        return self

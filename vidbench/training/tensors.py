@@ -7,11 +7,13 @@ __all__ = ['snapshot', 'within', 'write_tensors', 'read_tensors']
 
 # %% ../../nbs/lib/training/tensors.ipynb #f8b3f56e
 import json
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
+import xxhash
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -32,12 +34,23 @@ def within(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """The tensors whose names begin with `prefix`, named without it."""
     return {name.removeprefix(prefix): x for name, x in state.items() if name.startswith(prefix)}
 
+# %% ../../nbs/lib/training/tensors.ipynb #a30ffd15
+def _checksum(state: Mapping[str, Tensor], notes: str) -> str:
+    digest = xxhash.xxh3_64(notes.encode())
+    for name in sorted(state):
+        digest.update(name.encode())
+        digest.update(state[name].flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()
+
 
 def write_tensors(path: Path, state: Mapping[str, Tensor], notes: Any = None) -> None:
-    """Write `state`, and `notes` as JSON. On failure the file is as it was."""
+    """Write `state`, and `notes` as JSON, through to the disk. On failure the file is as it was."""
+    state, text = snapshot(state), json.dumps(notes)
     try:
         with atomic_path(path) as draft:
-            save_file(snapshot(state), draft, {"notes": json.dumps(notes)})
+            save_file(state, draft, {"notes": text, "checksum": _checksum(state, text)})
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
     except (OSError, SafetensorError) as error:
         raise RunError(f"{path} cannot be written: {error}. Free some space, then run again to resume.") from error
 
@@ -47,6 +60,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     try:
         with safe_open(path, "pt") as file:
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - it isn't a dict
-            return state, json.loads((file.metadata() or {}).get("notes", "null"))
-    except (OSError, SafetensorError, ValueError) as error:
-        raise RunError(f"{path} is damaged and cannot be read: {error}.") from error
+            header = file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise RunError(f"{path} is missing or damaged: {error}.") from error
+    notes = header.get("notes", "null")
+    if "checksum" in header and header["checksum"] != _checksum(state, notes):
+        raise RunError(f"{path} is damaged: it is not as vidbench wrote it.")
+    return state, json.loads(notes)

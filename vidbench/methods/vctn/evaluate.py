@@ -104,6 +104,8 @@ def evaluate(settings: EvaluationSettings, dataset: Dataset | None = None) -> Ru
     with start_run(_with_data(settings, pretrained), dataset, experiment.facts()) as run:
         report = Report(experiment, encoder)
         if settings.finetune:
+            if settings.recompute_activations:
+                encoder.recompute_activations()
             task = FineTuning(report.model, experiment)
             fit(task, experiment.sampler(task.training_videos, 1), run, settings, stage="finetune", validate_first=True)
             report.add_finetuned()

@@ -45,10 +45,11 @@ class VideoTrainingSettings(TrainingSettings):
     """What pretraining and fine-tuning share."""
 
     method: ClassVar = "vctn"
-    may_change: ClassVar = TrainingSettings.may_change | {"decoder", "frame_cache_gb"}
+    may_change: ClassVar = TrainingSettings.may_change | {"decoder", "frame_cache_gb", "recompute_activations"}
 
     decoder: Decoder = "av"
     frame_cache_gb: NonNegativeFloat = 4
+    recompute_activations: bool = False
     optimizer: Literal["adamw", "lars"] = "adamw"  # with LARS, lr is for 256 videos and grows with the batch
     weight_decay: NonNegativeFloat = 0.05
     warmup_epochs: NonNegativeFloat = 3
@@ -68,6 +69,7 @@ class VCTNSettings(ViewSettings, VideoTrainingSettings):
         "small": {},
         "paper": {
             **{"epochs": 200, "batch_size": 512, "validation_fraction": 0},
+            **{"micro_batch": 32, "recompute_activations": True},
             **{"optimizer": "lars", "lr": 0.2, "weight_decay": 1.5e-6, "warmup_epochs": 10},
             **{"segments": 8, "frame_step": 1, "frame_size": (256, 320), "crop": 224, "frame_cache_gb": 0},
             **{"random_resize": False, "colour_jitter": 0, "greyscale": 0, "test_clips": 1, "test_crops": 1},
@@ -102,7 +104,7 @@ class EvaluationSettings(VideoTrainingSettings):
         "demo": {"epochs": 5},
         "small": {},
         "paper": {"epochs": 100, "batch_size": 128, "lr": 1e-4, "validation_fraction": 0, "frame_cache_gb": 0}
-        | {"test_clips": 10, "test_crops": 3},
+        | {"test_clips": 10, "test_crops": 3, "micro_batch": 32, "recompute_activations": True},
     }
 
     pretrained: PathText = ""

@@ -102,6 +102,8 @@ def train(settings: VCTNSettings, dataset: Dataset | None = None) -> Run:
     experiment = plan_experiment(settings, dataset)
     encoder = experiment.new_encoder()
     encoder.start_from(settings.spatial_weights, settings.temporal_weights)
+    if settings.recompute_activations:
+        encoder.recompute_activations()
     task = Pretraining(VCTN(encoder, settings), experiment, settings)
     with start_run(settings, dataset, experiment.facts()) as run:
         fit(task, experiment.sampler(dataset.split("train"), random_views=2), run, settings)
