@@ -1,6 +1,7 @@
-"""Feature extraction: its speed beside a plain loop, and a linear probe on the default features.
+"""Feature extraction: its speed beside a plain loop, what the default streams cost, and a linear probe on them.
 
 python benchmarks/features.py speed [STEP...]
+python benchmarks/features.py costs
 python benchmarks/features.py probe
 """
 
@@ -8,6 +9,7 @@ from timing import compare, data_folder, print_table  # isort: skip
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -85,13 +87,26 @@ def speed(*steps: str) -> None:
     print("", *(line for _, _, line in cases), sep="\n")
 
 
+def costs() -> None:
+    path = data_folder() / "clips/speed/kinetics.mp4"
+    for line, step in [
+        ("appearance + motion", DEFAULT_STEP),
+        ("dinov2", DEFAULT_STEP),
+        ("flow", DEFAULT_STEP),
+        ("xclip", None),
+    ]:
+        with Pipeline(recipe := Recipe(parse_streams(line), step), "cpu") as pipeline:
+            (seconds,) = compare({line: partial(pipeline.extract, path, recipe.streams)}, rounds=1).values()
+        print(f"{line}{'' if step else ', pooled'}: {seconds:.2f} CPU s for 10 s of video")
+
+
 def probe() -> None:
     dataset = assign_splits(load_dataset(data_folder() / "ucf9"))
     print(probe_scores(dataset, features_for(dataset.records, pooled=True)))
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable] = {"speed": speed, "probe": probe}
+    commands: dict[str, Callable] = {"speed": speed, "costs": costs, "probe": probe}
     if len(sys.argv) < 2 or sys.argv[1] not in commands:
         sys.exit(__doc__)
     commands[sys.argv[1]](*sys.argv[2:])

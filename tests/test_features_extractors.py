@@ -85,6 +85,15 @@ def test_timm_models(pan, tmp_path, name):
     assert rows_of(pan, f"{name}(weights={weights}, size=64)").shape == (1, rows.shape[1])
 
 
+def test_bf16_gives_nearly_the_same_rows(pan, tmp_path):
+    _, weights = timm_weights(tmp_path, "resnet10t")
+    recipe, rows = Recipe(parse_streams(f"frame=resnet10t(weights={weights}, size=96) + motion")), []
+    for precision in ("fp32", "bf16"):
+        with Pipeline(recipe, "cpu", precision) as pipeline:
+            rows.append(pipeline.extract(pan, recipe.streams)["frame"].rows)
+    assert rows[1].dtype == np.float32 and 0 < np.linalg.norm(rows[0] - rows[1]) < 0.03 * np.linalg.norm(rows[0])
+
+
 @torch.no_grad()
 def test_dinov2(pan, tmp_path):
     model = transformers.Dinov2Model(transformers.Dinov2Config(**TINY, image_size=28)).eval()

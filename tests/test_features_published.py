@@ -144,6 +144,8 @@ def test_a_run_takes_features_in_any_form(tmp_path):
         found = source.features_of(**given)
         assert np.array_equal(found.rows, expected.rows) and np.array_equal(found.edges, expected.edges)
     assert source.features_of(features=expected.rows, duration=8).step == 2
+    only_rgb = features_for(RECORDS, folder / "rgb").source
+    assert np.array_equal(only_rgb.features_of("vidéo 1", folder / "rgb").rows, RGB["vidéo 1"])
 
     for given, error, message in [
         ({"video": "007.mp4"}, RunError, "imported features.*features="),

@@ -176,6 +176,13 @@ def test_reading_a_store_notices_a_changed_video_and_needs_none(videos):
         features_for([Record("a")], out, step=1)
 
 
+def test_a_run_refuses_a_store_made_another_way(videos):
+    source = features_for(load_dataset(videos).records, "speed=motion").source
+    extract(videos, features="motion", feature_step=1)
+    with pytest.raises(DataError, match=r"no stream called 'speed'; step was 0\.64 and is now 1"):
+        source.features_of(videos / "a.mp4", features=videos.parent / "out")
+
+
 def test_pooled_features_are_refused_where_time_matters(videos):
     extract(videos, pooled=True)
     with pytest.raises(DataError, match="holds pooled features"):

@@ -9,7 +9,7 @@ __all__ = ['FeatureSource']
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -22,7 +22,7 @@ from ..data.matching import folder_and_stem
 from ..data.records import Record, first_few
 from .arrays import StoredArray, list_arrays
 from .checksums import checksum
-from .layouts import arrays_by_video
+from .layouts import arrays_by_video, name_streams
 from .pipeline import Pipeline, join_streams
 from .published import as_rows, place_rows
 from .recipe import Recipe
@@ -31,35 +31,65 @@ from .store import FORMAT_VERSION, Cache, Store, is_store, read_versioned, writi
 from ..video.reader import Video
 
 # %% ../../nbs/lib/features/source.ipynb #1060a65c
+_ALL_STREAMS = ""
+
+
+def _listed(widths: Mapping[str, int]) -> str:
+    return ", ".join(f"'{name}' of width {width}" for name, width in widths.items())
+
+
 def _words(*names: str) -> set[str]:
     return set(re.split(r"[\W_]+", " ".join(names).lower()))
 
 
-def _arrays_of(video: Path | None, paths: list[Path]) -> list[StoredArray]:
-    video_id = folder_and_stem(video.name)[1] if video else None
-    arrays = [array for path in paths for array in list_arrays(path)]
-    if video_id and (found := arrays_by_video(arrays, [Record(video_id)])):
-        return [each.array for each in found[video_id]]
-    if video_id and any(path.is_dir() for path in paths):
-        raise DataError(f"{first_few(paths)} holds no features for '{video_id}'.")
-    return arrays
-
-
-def _by_stream(arrays: list[StoredArray], names: list[str]) -> Any:
+def _by_stream(arrays: list[StoredArray], names: list[str]) -> dict[str, StoredArray]:
     if len(arrays) == 1:
-        return arrays[0].read()
+        return {_ALL_STREAMS: arrays[0]}
     streams = {}
     for name in names:
         fitting = [array for array in arrays if _words(name) <= _words(array.file.parent.name, *array.parts)]
         if len(fitting) != 1:
             raise DataError(
                 f"Exactly one array must be the '{name}' stream of one video, but there are {first_few(arrays)}. "
-                "Name the video as well, or give only its own files."
+                "Name the video, if it is among them, or give only its own files."
             )
-        streams[name] = fitting[0].read()
+        streams[name] = fitting[0]
     return streams
 
-# %% ../../nbs/lib/features/source.ipynb #dc4e9161
+
+def _find_arrays(paths: list[Path], video: Path | None, names: list[str]) -> dict[str, StoredArray]:
+    arrays = [array for path in paths for array in list_arrays(path)]
+    if video:
+        video_id = folder_and_stem(video.name)[1]
+        if own := name_streams(arrays_by_video(arrays, [Record(video_id)])).get(video_id):
+            if all(len(own.get(name, ())) == 1 for name in names):
+                return {name: own[name][0] for name in names}
+            arrays = [array for stream in own.values() for array in stream]
+        elif any(path.is_dir() for path in paths):
+            raise DataError(f"{first_few(paths)} holds no features for '{video_id}'.")
+    return _by_stream(arrays, names)
+
+
+def _given_rows(given: Any, video: Path | None, widths: dict[str, int], *, pooled: bool) -> dict[str, np.ndarray]:
+    """The rows of each stream, from an array, arrays by stream, or one or more paths."""
+    paths = given if isinstance(given, list | tuple) else [given]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        arrays = _find_arrays([Path(path).expanduser() for path in paths], video, list(widths))
+        labelled = {name: (array.read(), str(array)) for name, array in arrays.items()}
+    elif isinstance(given, Mapping):
+        labelled = {name: (values, f"The array given for '{name}'") for name, values in given.items()}
+    else:
+        labelled = {_ALL_STREAMS: (given, "The array given")}
+    streams = {name: as_rows(values, label, pooled=pooled) for name, (values, label) in labelled.items()}
+    if _ALL_STREAMS not in streams:
+        return streams
+    rows, ends = streams[_ALL_STREAMS], np.cumsum(list(widths.values()))
+    if rows.shape[1] != ends[-1]:
+        label = labelled[_ALL_STREAMS][1]
+        raise DataError(f"{label} is {rows.shape[1]} wide, but this run was trained on {_listed(widths)}.")
+    return dict(zip(widths, np.split(rows, ends[:-1], axis=1), strict=True))
+
+# %% ../../nbs/lib/features/source.ipynb #a0aef4a3
 @dataclass(frozen=True)
 class FeatureSource:
     """Where a set of features came from."""
@@ -94,9 +124,8 @@ class FeatureSource:
             if self.recipe:
                 self.recipe.keep_weights(file.parent)
             stated = {name: getattr(self, name) for name in ("widths", "pooled", "step", "usual_step")}
-            write_json(
-                file, {"format_version": FORMAT_VERSION, **stated, "recipe": self.recipe and self.recipe.to_json()}
-            )
+            recipe = self.recipe.to_json() if self.recipe else None
+            write_json(file, {"format_version": FORMAT_VERSION, **stated, "recipe": recipe})
 
     def _differences(self, later: "FeatureSource") -> list[str]:
         if list(self.widths.items()) != list(later.widths.items()):
@@ -144,8 +173,11 @@ class FeatureSource:
         return join_streams(streams, pooled=self.recipe.step is None)
 
     def _from_store(self, store: Store, path: Path | None) -> VideoFeatures:
-        if self.recipe and (changes := self.recipe.differences(store.recipe)):
-            raise DataError(f"{store.folder} was not made like this run's features: {'; '.join(changes)}.")
+        if self.recipe:
+            absent = [f"it has no stream called '{name}'" for name in self.widths if name not in store.keys]
+            if changes := absent + self.recipe.differences(store.recipe):
+                raise DataError(f"{store.folder} was not made like this run's features: {'; '.join(changes)}.")
+            store = Store(store.folder, self.recipe)
         if path is None:
             raise SettingsError(f"{store.folder} holds many videos' features. Name the video as well.")
         record = Record(folder_and_stem(path.name)[1], path if path.exists() else None)
@@ -155,21 +187,7 @@ class FeatureSource:
         return store.read(entries[record.id])
 
     def _from_arrays(self, given: Any, path: Path | None, duration: float | None) -> VideoFeatures:
-        name, files = (
-            "The array given",
-            given if isinstance(given, Sequence) and not isinstance(given, str) else [given],
-        )
-        if files and all(isinstance(file, str | os.PathLike) for file in files):
-            arrays = _arrays_of(path, [Path(file).expanduser() for file in files])
-            name, given = first_few(arrays), _by_stream(arrays, list(self.widths))
-        if isinstance(given, Mapping):
-            streams = {key: as_rows(rows, f"{name} for '{key}'", pooled=self.pooled) for key, rows in given.items()}
-        elif (rows := as_rows(given, name, pooled=self.pooled)).shape[1] == sum(self.widths.values()):
-            streams = dict(
-                zip(self.widths, np.split(rows, np.cumsum(list(self.widths.values()))[:-1], axis=1), strict=True)
-            )
-        else:
-            raise DataError(f"{name} is {rows.shape[1]} wide, but this run was trained on {self}.")
+        streams = _given_rows(given, path, self.widths, pooled=self.pooled)
         if duration is None and path and path.exists():
             with Video(path) as video:
                 duration = video.duration
@@ -187,7 +205,3 @@ class FeatureSource:
 
     def __str__(self) -> str:
         return _listed(self.widths)
-
-
-def _listed(widths: Mapping[str, int]) -> str:
-    return ", ".join(f"'{name}' of width {width}" for name, width in widths.items())
