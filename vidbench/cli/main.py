@@ -11,12 +11,16 @@ import sys
 import typer
 
 from . import score
+from .init import init
 from .inspect import inspect
+from .predict import predict
 from ..core.errors import VidbenchError
 
 # %% ../../nbs/lib/cli/main.ipynb #3ffb7a88
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(init)
 app.command()(inspect)
+app.command()(predict)
 app.add_typer(score.app, name="score")
 
 
