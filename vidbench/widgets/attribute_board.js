@@ -85,22 +85,27 @@ export default {
       element(status, "span", "vb-notice", note).role = "status";
     }
 
+    function drawScroller(title, className) {
+      const column = element(lists, "div");
+      heading(column, title);
+      return element(column, "div", className);
+    }
+
     function drawLists() {
       const { beams, beam, references } = model.get("board");
+      const scrolled = lists.querySelector(".vb-beams")?.scrollTop ?? 0;
       lists.replaceChildren();
-      const found = element(lists, "div");
-      heading(found, "Beams, with their scores");
+      const found = drawScroller("Beams, with their scores", "vb-beams");
       beams.forEach(([caption, score], index) => {
         const row = button(found, "vb-beam", "", "", () => send("beam", index));
         row.classList.toggle("vb-current", index === beam);
         element(row, "span", "", caption).dir = "auto";
         element(row, "span", "vb-notice", score.toFixed(2));
       });
+      found.scrollTop = beam ? scrolled : 0;
       if (!references.length) return;
-      const said = element(lists, "div");
-      heading(said, `References (${references.length})`);
-      const scroller = element(said, "div", "vb-references");
-      for (const caption of references) element(scroller, "div", "", caption).dir = "auto";
+      const said = drawScroller(`References (${references.length})`, "vb-references");
+      for (const caption of references) element(said, "div", "", caption).dir = "auto";
     }
 
     function draw() {

@@ -11,12 +11,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..data.records import Record
+from ..features.prepare import prepare_features
 from ..methods.mivc.predict import Caption, load
-from ..methods.mivc.train import prepare
 from ..metrics.captions import score_captions
+from ..training.recorded import dataset_of
 from ..training.runs import Run
 from .attribute_board import AttributeBoard
-from .dataset import dataset_of
 from .picker import Picker
 from .player import Player
 from .view import Text, View
@@ -39,7 +39,7 @@ def show_run(run: Run, data: str | Path | None = None) -> View:
     """The scored videos of `run`. `data` is where the dataset is now, if it has moved."""
     if not (captions := run.predictions):
         return View([Text("This run held no videos out of training. Show a prediction for a new video instead.")])
-    captioner, dataset = load(run), dataset_of(run, "clips", data)
+    captioner, dataset = load(run), dataset_of(run, data)
     records = {record.id: record for record in dataset.records if record.id in captions}
     truth, predicted = (
         {video: records[video].captions for video in records},
@@ -51,8 +51,8 @@ def show_run(run: Run, data: str | Path | None = None) -> View:
     def open_video(record: Record) -> View:
         features = None
         if not (record.path and captioner.source.recipe):
-            features = prepare(captioner.settings, replace(dataset, records=[record]))[1][record.id]
-        return AttributeAttention(captioner.predict(record.path, features=features), record.captions)
+            features = prepare_features(captioner.settings, "clips", replace(dataset, records=[record]))[1][record.id]
+        return AttributeAttention(captioner.predict(record.path or record.id, features=features), record.captions)
 
     options = [
         (f"CIDEr {100 * cider[video]:.0f} · {video} · {captions[video]}", records[video])

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ...core.errors import SettingsError, suggestion
 from .attributes import ModalityAttention, detector
+from .grounding import Grounding
 from .lstm import GATES, FactorisedGates, PlainGates, lstm_update
 from .scaling import FeatureScaler
 from .settings import MIVCSettings
@@ -78,6 +79,7 @@ class MIVC(nn.Module):
         self.visual = nn.Linear(sum(sizes.streams.values()), GATES * hidden, bias=False) if sees_features else None  # C
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(hidden, sizes.vocabulary)
+        self.grounding = Grounding(settings.grounding * (self.fusion != "none"), sizes.vocabulary, attributes)
         if limit := settings.init_range:
             for name, weight in self.named_parameters():
                 nn.init.zeros_(weight) if name.endswith("bias") else nn.init.uniform_(weight, -limit, limit)
@@ -146,4 +148,5 @@ class MIVC(nn.Module):
     ) -> Hypotheses:
         """Each video's best captions, from its detected attributes or from the `attributes` given."""
         attributes = self.detect(features).sigmoid() if attributes is None else attributes
-        return beam_search(self.step, *self.start(features, attributes), self.sizes.max_words, width, length_penalty)
+        found = beam_search(self.step, *self.start(features, attributes), self.sizes.max_words, width, length_penalty)
+        return self.grounding(found, attributes)

@@ -33,7 +33,8 @@ class Beam(NamedTuple):
 
     caption: str
     tokens: list[str]
-    score: float  # the log-probability, normalised for length, by which beams are ranked
+    log_prob: float
+    score: float  # what beams are ranked by: the log-probability normalised for length, and the grounding
     attention: np.ndarray  # [tokens, modalities]
 
 
@@ -50,11 +51,14 @@ class Caption(Result):
     attributes: list[str] = field(repr=False)
     probabilities: np.ndarray = field(repr=False)  # [modalities, attributes], after the edits
     edits: Mapping[str, float]
+    beam_width: int = field(repr=False)
     features: Tensor = field(repr=False)
     captioner: "Captioner" = field(repr=False)
 
     def cues(self) -> list[Cue]:
-        return [Cue(0.0, self.duration, self.caption, float(np.exp(self.beams[0].score)))]
+        """One cue for the whole video, scored by the geometric mean of its tokens' probabilities."""
+        best = self.beams[0]
+        return [Cue(0.0, self.duration, self.caption, float(np.exp(best.log_prob / (len(best.tokens) + 1))))]
 
     def entry(self) -> str:
         return self.caption
@@ -65,7 +69,7 @@ class Caption(Result):
 
     def rewrite(self, edits: Mapping[str, float]) -> "Caption":
         """The caption if every modality had reported these probabilities, as in `{"dog": 1, "cat": 0}`."""
-        return replace(self, **self.captioner.describe(self.features, edits, len(self.beams)))
+        return replace(self, **self.captioner.describe(self.features, edits, self.beam_width))
 
 # %% ../../../nbs/lib/methods/mivc/predict.ipynb #ebc21ff4
 class Captioner:
@@ -96,6 +100,7 @@ class Captioner:
             duration=duration or found.duration,
             modalities=self.model.streams,
             attributes=self.attributes,
+            beam_width=width,
             features=row,
             captioner=self,
             **self.describe(row, edits or {}, width),
@@ -114,11 +119,11 @@ class Captioner:
             probabilities[..., self.attributes.index(name)] = float(value)
 
         found, beams = self.model.search(features, width, self.settings.length_penalty, probabilities), []
-        for ids, score in zip(found.tokens[0], found.scores[0].tolist(), strict=True):
-            if np.isfinite(score):
-                tokens = self.vocabulary.tokens(ids.tolist())
+        for ids, log_prob, score in zip(found.tokens[0], found.log_probs[0], found.scores[0], strict=True):
+            if score.isfinite():
+                caption, tokens = self.vocabulary.decode(ids.tolist()), self.vocabulary.tokens(ids.tolist())
                 reading = self.model(features, probabilities, shift_right(ids)[: len(tokens)], [1] * len(tokens))
-                beams.append(Beam(self.vocabulary.decode(ids.tolist()), tokens, score, reading.attention.cpu().numpy()))
+                beams.append(Beam(caption, tokens, float(log_prob), float(score), reading.attention.cpu().numpy()))
         edited = probabilities[0].cpu().numpy()
         return {"caption": beams[0].caption, "beams": beams, "probabilities": edited, "edits": dict(edits)}
 

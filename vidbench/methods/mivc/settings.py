@@ -30,13 +30,17 @@ class MIVCSettings(FeatureSettings):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "small": {},
         "demo": {
-            "epochs": 8,
+            "epochs": 6,
             "least_steps": 60,
             "hidden": 64,
             "factors": 32,
             "embedding": 32,
-            "consensus": 0.0,
-            "scst_epochs": 4,
+            "consensus": 1.0,
+            "beam_width": 5,
+            "grounding": 1.0,
+            "feature_noise": 0.1,
+            "scst_epochs": 12,
+            "scst_lr": 2e-3,
         },
         "paper": {
             "epochs": 35,
@@ -63,16 +67,18 @@ class MIVCSettings(FeatureSettings):
             "mixup": False,
             "feature_noise": 0.0,
             "beam_width": 5,
+            "length_penalty": 1.0,
+            "grounding": 0.0,
             "scst_epochs": 30,
             "scst_lr": 5e-5,
             "scst_baseline": "greedy",
         },
     }
 
-    epochs: PositiveInt = 4
+    epochs: PositiveInt = 3
     batch_size: PositiveInt = 64  # captions
     lr: PositiveFloat = 8e-3
-    least_steps: PositiveInt = 250  # an epoch goes over a small dataset often enough to take this many steps
+    least_steps: PositiveInt = 300  # an epoch goes over a small dataset often enough to take this many steps
 
     # Words
     tokenizer: Tokenizer = "words"
@@ -111,8 +117,9 @@ class MIVCSettings(FeatureSettings):
     feature_noise: NonNegativeFloat = 0.3  # lower it for features that are weak already
 
     # Search
-    beam_width: Annotated[int, Field(ge=1, le=1000)] = 3
-    length_penalty: Annotated[float, Field(ge=0, le=5)] = 1.0
+    beam_width: Annotated[int, Field(ge=1, le=1000)] = 16
+    length_penalty: Annotated[float, Field(ge=0, le=5)] = 0.5
+    grounding: NonNegativeFloat = 8.0  # the weight of a beam's agreement with the attributes; 0 for none
 
     # Self-critical training
     scst_epochs: NonNegativeInt = 10  # passes over the videos; 0 skips the stage

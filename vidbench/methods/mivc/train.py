@@ -96,6 +96,7 @@ class Training:
             known = np.stack(list(vectors.values()))
             model.embedding.weight.normal_(std=float(known.std()))
             model.embedding.weight[[self.vocabulary.ids[word] for word in vectors]] = torch.from_numpy(known)
+        model.grounding.fit(self.corpus.sentences, self.vocabulary, self.attributes)
         if settings.scale_features:
             model.scaler.fit(self.corpus.features)
         if settings.centre_attributes:
