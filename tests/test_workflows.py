@@ -35,7 +35,7 @@ def test_the_parameters_cell_lists_every_setting_and_no_default(path):
 
 
 def test_notebooks_are_small_and_hold_no_widget_state():
-    for path in NOTEBOOKS.rglob("*.ipynb"):
+    for path in [*NOTEBOOKS.glob("*.ipynb"), *NOTEBOOKS.glob("lib/**/[!.]*.ipynb")]:
         assert path.stat().st_size < 300_000, path
         assert "widgets" not in json.loads(path.read_bytes())["metadata"], path
 

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+from .progress import unattended
 from .settings import Settings
 
 # %% ../../nbs/lib/core/parameters.ipynb #c06356a0
@@ -33,7 +34,7 @@ def notebook_settings(
     """
     names = [*kind.model_fields, *_names_last_assigned(namespace.get("In", []))]
     given = {name: namespace.get(name) for name in names}
-    if when_tested is not None and os.environ.get("IN_TEST"):
+    if when_tested is not None and os.environ.get("IN_TEST") and not unattended():  # papermill is never the test
         scratch = {name: tempfile.mkdtemp() for name in kind.model_fields if name.endswith("_dir")}
         given |= {**scratch, **when_tested}
     return kind(**given)
