@@ -81,6 +81,24 @@ def with_dropped_frames(packets):
     return with_payloads(packets, [NOT_CODED if n in (7, 30, 31, 49) else bytes(p) for n, p in enumerate(packets)])
 
 
+def with_hidden_frames(packets):
+    payloads = [bytearray(packet) for packet in packets]
+    for n in (5, 27):
+        payloads[n][0] &= ~0x10  # VP8's show_frame
+    return with_payloads(packets, map(bytes, payloads))
+
+
+def vp8(path):
+    return encode(path, "libvpx", {"deadline": "realtime"})
+
+
+def reconfigured(path):
+    """Two FLV files in one. The second brings other settings for the decoder."""
+    first, second = (h264(beside(path, ".flv"), f"cabac={cabac}").read_bytes() for cabac in (1, 0))
+    path.write_bytes(first + second[13:])
+    return path
+
+
 def joined(path):
     path.write_bytes(h264(beside(path, ".ts")).read_bytes() + open_gop(beside(path, ".ts")).read_bytes())
     return path
@@ -106,7 +124,8 @@ CLIPS = {
     "ten_bits.mov": lambda path: h264(path, pix_fmt="yuv420p10le"),
     "hevc_open_gop.mp4": lambda path: hevc(path, "open-gop=1"),
     "hevc_layers.mkv": lambda path: hevc(path, "temporal-layers=3"),
-    "vp8.webm": lambda path: encode(path, "libvpx", {"deadline": "realtime"}),
+    "hidden_frames.webm": copied(vp8, with_hidden_frames, ".webm"),
+    "reconfigured.flv": reconfigured,
     "vp9.webm": lambda path: encode(path, "libvpx-vp9", {"deadline": "realtime", "cpu-used": "8"}),
     "mpeg2.mpg": lambda path: encode(path, "mpeg2video", {"bf": "2"}, count=200),
     "mpeg4.avi": mpeg4,
@@ -433,7 +452,8 @@ def test_a_folder_of_frames(tmp_path, pattern):
 
 def test_real_clips(real_data):
     folder = real_data / "clips"
-    for path in [*folder.glob("awkward/*.avi"), *folder.glob("awkward/*[et].mp4"), *folder.glob("speed/*Lipstick*")]:
+    patterns = ["awkward/*.avi", "awkward/av1*", "awkward/discard*", "awkward/*non_zero*", "speed/*Lipstick*"]
+    for path in [path for pattern in patterns for path in folder.glob(pattern)]:
         truth, video = plain_decode(path), Video(path)
         assert len(video) == len(truth) and not video.problems
         for indices in np.random.default_rng(0).integers(0, len(truth), (4, 6)):
