@@ -21,8 +21,8 @@ from ..features.prepare import prepare_features
 from ..methods.masked_transformer.predict import CaptionedEvent, DenseCaptions, load
 from ..metrics.dense_files import read_cues
 from ..metrics.events import f1_score, precision_and_recall, segments_of
+from ..training.recorded import dataset_of
 from ..training.runs import Run
-from .dataset import dataset_of
 from .picker import Picker
 from .player import Player
 from .tracks import Curves, Spans, Track
@@ -130,7 +130,7 @@ def show_result(result: DenseCaptions, truth: Sequence[Event] = ()) -> View:
 # %% ../../nbs/lib/widgets/masked_transformer.ipynb #e044007e
 def show_run(run: Run, data: str | Path | None = None) -> View:
     """The scored videos of `run`. `data` is where the dataset is now, if it has moved."""
-    predictor, dataset = load(run), dataset_of(run, "untrimmed", data)
+    predictor, dataset = load(run), dataset_of(run, data)
     predicted = read_cues(run.predictions)
 
     def f1(record: Record) -> float:

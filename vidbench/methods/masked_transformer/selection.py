@@ -37,8 +37,13 @@ class Proposals:
 # %% ../../../nbs/lib/methods/masked_transformer/selection.ipynb #a15e02a4
 def long_list(proposals: Proposals, most: int, overlap: float = 0.9) -> Proposals:
     """Up to `most` of the likeliest proposals, best first, of which no two have a tIoU above `overlap`."""
-    likeliest = proposals[np.argsort(-proposals.probabilities, kind="stable")[: 10 * most]]
-    return likeliest[nms(likeliest.segments, likeliest.probabilities, overlap)[:most]]
+    order, count = np.argsort(-proposals.probabilities, kind="stable"), 4 * most
+    while True:
+        likeliest = proposals[order[:count]]
+        kept = nms(likeliest.segments, likeliest.probabilities, overlap)
+        if len(kept) >= most or count >= len(order):
+            return likeliest[kept[:most]]
+        count *= 2
 
 # %% ../../../nbs/lib/methods/masked_transformer/selection.ipynb #4354c26f
 def best_schedule(segments: np.ndarray, worth: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ class MaskedTransformerSettings(FeatureSettings):
     default_features: ClassVar[str] = "frame=dinov2"
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {},
-        "demo": {"width": 64, "feed_forward": 128, "epochs": 60, "feature_dropout": 0.1},
+        "demo": {"width": 64, "feed_forward": 128, "epochs": 40, "feature_dropout": 0.1},
         "paper-youcook2": _DENSECAP,
         "paper-activitynet": _DENSECAP | {"anchor_lengths": ACTIVITYNET_LENGTHS},
         "article": _ARTICLE,
