@@ -36,12 +36,13 @@ def plot_views(record: Record, settings: ViewSettings, seed: int = 0) -> Picture
     """The two views of one video, a column for each segment."""
     rows = view_tiles(Path(str(record.path)), settings, seed)
     side = min(1.0, 9 / settings.segments)
-    picture = Picture(1.3 + side * settings.segments, 0.35 + side * len(rows))
-    for axes, (name, tiles) in zip(picture.panels(len(rows)), rows.items(), strict=True):
+    columns = 2 if settings.segments <= 4 else 1  # with few segments, the views stand side by side
+    picture = Picture(columns * max(0.2 + side * settings.segments, 2.2), 0.3 + (side + 0.3) * 4 / columns)
+    for axes, (name, tiles) in zip(picture.panels(4 // columns, columns).T.flat, rows.items(), strict=True):
         spaced = np.pad(tiles, [(0, 0), (0, 0), (0, settings.crop // 24), (0, 0)], constant_values=255)
         axes.imshow(np.hstack(list(spaced)))
-        axes.set(xticks=[], yticks=[], frame_on=False)
-        axes.set_ylabel(name.split(": ")[-1], rotation=0, ha="right", va="center")
+        axes.set_axis_off()
+        axes.set_title(name, loc="left", fontsize=9, pad=3)
     picture.suptitle(literal(" · ".join([record.id, *record.labels[:3]])), fontsize=10)
     return picture
 
