@@ -21,7 +21,7 @@ demo: $(READY) ## Train VCTN on the built-in videos
 
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n-workers 2 $(SKIP_RUNS)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lab: $(READY)
 	$(BIN)/jupyter lab nbs/index.ipynb
