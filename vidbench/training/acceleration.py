@@ -9,7 +9,6 @@ __all__ = ['accelerated']
 import importlib.util
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
@@ -17,6 +16,7 @@ from accelerate.state import AcceleratorState
 
 from ..core.errors import SettingsError
 from .devices import pick_device, pick_precision
+from .launcher import PATIENCE
 from .settings import TrainingSettings
 
 # %% ../../nbs/lib/training/acceleration.ipynb #00947ead
@@ -34,7 +34,7 @@ def accelerated(settings: TrainingSettings, run_dir: Path) -> Iterator[Accelerat
     device = pick_device(settings.device)
     handlers = [
         DistributedDataParallelKwargs(find_unused_parameters=True),  # an ablation may leave a head unused
-        InitProcessGroupKwargs(timeout=timedelta(hours=12)),  # the others wait while the first process validates
+        InitProcessGroupKwargs(timeout=PATIENCE),
     ]
     accelerator = Accelerator(
         cpu=device.type == "cpu",

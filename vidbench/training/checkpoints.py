@@ -67,7 +67,10 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
             "resumes from the one before" if source == path and previous(path).exists() else "trains this stage anew"
         )
         raise RunError(f"{error} Delete it, and the same run_dir {outcome}.") from error
-    model.load_state_dict(within(state, "model/"))
+    try:
+        model.load_state_dict(within(state, "model/"))
+    except RuntimeError as error:
+        raise RunError(f"{source} is of another network than this run's. Choose another run_dir.") from error
     if optimizer is not None:
         parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
         moments: dict[int, dict[str, Tensor]] = defaultdict(dict)
@@ -87,5 +90,5 @@ def refuse_divergence(model: nn.Module, progress: Progress) -> None:
     if not all(math.isfinite(value) for value in values):
         raise RunError(
             f"Training diverged by step {progress.step}: the loss or the weights are no longer finite. The last good "
-            "checkpoint is kept. Try a lower lr, or precision fp32."
+            "checkpoint is kept. Resume from it with precision fp32, or try a lower lr in another run_dir."
         )

@@ -7,8 +7,10 @@ __all__ = ['plot_history', 'LiveCurves']
 
 # %% ../../nbs/lib/training/curves.ipynb #c8c47ea9
 import math
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
@@ -62,3 +64,19 @@ class LiveCurves:
         else:
             self.handle.update(plot_history(history))
         self.due = time.monotonic() + self.interval
+
+    @contextmanager
+    def following(self, read_history: Callable[[], Sequence[Mapping[str, Any]]]) -> Iterator[None]:
+        """Keep up, from a thread, with a history that other processes write while the block runs."""
+        ended = threading.Event()
+
+        def follow() -> None:
+            while not ended.wait(self.interval):
+                self.update(read_history())
+
+        (thread := threading.Thread(target=follow)).start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()

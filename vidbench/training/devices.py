@@ -46,9 +46,10 @@ def autocast(device: torch.device, precision: str = "auto") -> torch.autocast:
     return torch.autocast(device.type, dtype, enabled=precision != "fp32")
 
 # %% ../../nbs/lib/training/devices.ipynb #aa34f521
-def pick_workers(workers: int | None, device: torch.device, devices: int = 1) -> int:
-    """How many processes prepare batches for each of `devices`."""
+def pick_workers(workers: int | None, device: torch.device) -> int:
+    """How many processes prepare batches for `device`, from its share of the cores that this job may use."""
     if workers is not None:
         return workers
-    cores = (os.cpu_count() or 1) // devices
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = allowed // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))  # a launcher's count of this machine's processes
     return min(cores // 4, 4) if device.type == "cpu" else min(max(cores - 1, 0), 12)

@@ -13,6 +13,7 @@ import json
 import shutil
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -21,7 +22,9 @@ from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
+from typing_extensions import TypedDict
 
 from ..core.errors import RunError
 from ..core.files import atomic_path, read_json, write_json
@@ -31,6 +34,49 @@ from .failures import explained_failures
 from .launcher import follows
 from .settings import TrainingSettings
 from .tensors import read_tensors, write_tensors
+
+# %% ../../nbs/lib/training/runs.ipynb #9def892d
+class _DatasetFacts(TypedDict):
+    name: str
+    synthetic: bool
+    notes: list[str]
+
+
+class _Header(TypedDict):
+    method: str
+    settings: dict[str, Any]
+    facts: dict[str, Any]
+    dataset: _DatasetFacts
+
+
+class _Splits(TypedDict):
+    train: list[str]
+    validation: list[str]
+    test: list[str]
+
+
+class _Row(TypedDict):
+    stage: str
+    epoch: int
+
+
+_OUTLINES: dict[str, TypeAdapter] = {
+    "settings.json": TypeAdapter(_Header),
+    "splits.json": TypeAdapter(_Splits),
+    "history.jsonl": TypeAdapter(list[_Row]),
+    "metrics.json": TypeAdapter(dict[str, dict[str, Any]]),
+    "skipped.json": TypeAdapter(dict[str, str]),
+}
+
+
+def _checked(path: Path, value: Any) -> Any:
+    try:
+        _OUTLINES[path.name].validate_python(value, strict=True)
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        place = "".join(f"[{step!r}]" for step in fault["loc"]) or "the top"
+        raise RunError(f"{path} is damaged at {place}: {fault['msg']}.") from None
+    return value
 
 # %% ../../nbs/lib/training/runs.ipynb #e4aa0b5f
 FORMAT_VERSION = 1
@@ -51,29 +97,35 @@ class Run:
                 f"{self.path} has format version {header['format_version']}, and this vidbench reads up to "
                 f"{FORMAT_VERSION}. Upgrade vidbench."
             )
-        try:
-            self.method: str = header["method"]
-            self.settings: dict[str, Any] = header["settings"]
-            self.facts: dict[str, Any] = header["facts"]  # what the data decided, such as classes or a vocabulary
-            self.dataset: dict[str, Any] = header["dataset"]  # its name, whether it is synthetic, and notes
-        except KeyError as error:
-            raise RunError(f"{self.path / 'settings.json'} is damaged: it lacks {error}.") from None
+        _checked(self.path / "settings.json", header)
+        self.method: str = header["method"]
+        self.settings: dict[str, Any] = header["settings"]
+        self.facts: dict[str, Any] = header["facts"]  # what the data decided, such as classes or a vocabulary
+        self.dataset: dict[str, Any] = header["dataset"]  # its name, whether it is synthetic, and notes
+
+    def _read(self, name: str) -> Any:
+        return _checked(self.path / name, read_json(self.path / name))
 
     @property
     def splits(self) -> dict[str, list[str]]:
-        return read_json(self.path / "splits.json")
+        return self._read("splits.json")
 
     @property
     def history(self) -> list[dict[str, Any]]:
         path = self.path / "history.jsonl"
         try:
-            return [json.loads(line) for line in path.read_bytes().splitlines()] if path.exists() else []
-        except ValueError as error:
+            lines = path.read_bytes().splitlines() if path.exists() else []
+            return _checked(path, [json.loads(line) for line in lines])
+        except (ValueError, RecursionError, RunError) as error:
             raise RunError(f"{path} is damaged. Delete it, and resuming will write it again.") from error
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:
-        return read_json(self.path / "metrics.json") if (self.path / "metrics.json").exists() else {}
+        return self._read("metrics.json") if (self.path / "metrics.json").exists() else {}
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return self._read("skipped.json") if (self.path / "skipped.json").exists() else {}
 
     @property
     def predictions(self) -> Any:
@@ -88,11 +140,22 @@ class Run:
         write_tensors(self.path / "weights.safetensors", state)
 
     def write_history(self, stage: str, rows: list[dict[str, Any]]) -> None:
-        """Append those of a stage's `rows` that the history lacks."""
-        known = self.history
-        if new := rows[sum(row["stage"] == stage for row in known) :]:
+        """Make `rows`, which are those of its checkpoint, the history of `stage`."""
+        known, by_stage = self.history, defaultdict(list)
+        for row in known:
+            by_stage[row["stage"]].append(row)
+        by_stage[stage] = rows
+        if (history := list(itertools.chain(*by_stage.values()))) != known:
             with atomic_path(self.path / "history.jsonl") as draft:
-                draft.write_text("".join(json.dumps(row) + "\n" for row in known + new), encoding="utf-8")
+                draft.write_text("".join(json.dumps(row) + "\n" for row in history), encoding="utf-8")
+
+    def note_skipped(self, skipped: Mapping[str, str]) -> None:
+        """Add to the videos that could not be decoded, and tell the user of the new ones."""
+        known = self.skipped
+        if new := {video: reason for video, reason in skipped.items() if video not in known}:
+            write_json(self.path / "skipped.json", known | new)
+            listed = first_few(list(new.values()), separator="\n  ")
+            announce(f"Skipped as damaged ({len(known | new):,} so far, all in skipped.json):\n  {listed}")
 
     def write_results(self, metrics: Mapping[str, Mapping[str, Any]], predictions: Any) -> None:
         """Keep the scores of "validation", "test" and "baseline", and the predictions for the last split scored."""
@@ -151,7 +214,7 @@ def _refuse_changes(run: Run, settings: TrainingSettings, dataset: Dataset, fact
         raise RunError(f"{run.path} cannot resume, because {'; '.join(changes)}. {advice}")
 
 # %% ../../nbs/lib/training/runs.ipynb #6eee38b1
-_RUN_FILES = ("history.jsonl", "metrics.json", "predictions.json", "weights.safetensors", "checkpoint")
+_RUN_FILES = ("history.jsonl", "metrics.json", "predictions.json", "skipped.json", "weights.safetensors", "checkpoint")
 _PACKAGES = ("vidbench", "torch", "timm", "accelerate", "av", "numpy")
 
 
@@ -192,6 +255,13 @@ def _create(path: Path, settings: TrainingSettings, dataset: Dataset, facts: Map
     write_json(path / "settings.json", header)
 
 
+def _remove_drafts(path: Path) -> None:
+    """Delete the half-written files that a kill left, which can be as large as a checkpoint."""
+    for draft in [*path.glob("checkpoint/.*"), *path.glob(f".{'[0-9a-f]' * 32}.*")]:
+        if draft.is_file():
+            draft.unlink()
+
+
 @contextmanager
 def start_run(settings: TrainingSettings, dataset: Dataset, facts: Mapping[str, Any] | None = None) -> Iterator[Run]:
     """The run in `settings.run_dir`, new or resumed, which no other process can write to until the block ends."""
@@ -204,10 +274,9 @@ def start_run(settings: TrainingSettings, dataset: Dataset, facts: Mapping[str, 
     except OSError as error:
         raise RunError(f"The run folder {error.filename} cannot be made: {error.strerror}. Set run_dir.") from error
     with lock, explained_failures():
-        for draft in path.glob("checkpoint/.*"):  # left by a kill
-            draft.unlink()
         if (path / "settings.json").exists():
             _refuse_changes(Run(path), settings, dataset, facts or {})
+            _remove_drafts(path)
         else:
             _create(path, settings, dataset, facts or {})
         yield Run(path)

@@ -54,6 +54,7 @@ class TrainingSettings(MachineSettings):
     def _machines_can_meet(self) -> Self:
         if self.machine_rank >= self.machines:
             raise ValueError(f"machine_rank is {self.machine_rank}, but it should be less than machines")
-        if self.machines > 1 and not re.fullmatch(r"[^\s:]+:\d{1,5}", self.rendezvous):
+        address = re.fullmatch(r"[^\s:]+:(\d{1,5})", self.rendezvous)
+        if self.machines > 1 and not (address and 0 < int(address[1]) < 65535):
             raise ValueError("With several machines, set rendezvous to the host:port of machine 0")
         return self

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from ..core.errors import VidbenchError
+from .failures import end_with_parent
 
 # %% ../../nbs/lib/training/task.ipynb #02c01985
 class Task(nn.Module):
@@ -48,7 +49,10 @@ class Examples(Protocol):
     def __len__(self) -> int: ...
 
     def batch(self, indices: Sequence[int], epoch: int) -> Any:
-        """Tensors, in a named tuple or a dict. Anything random comes from `draws`."""
+        """Tensors, in a named tuple or a dict. Anything random comes from `draws`.
+
+        A named tuple may have a field `skipped`, which maps each file that could not be read to the reason.
+        """
 
 # %% ../../nbs/lib/training/task.ipynb #ac885a90
 def draws(*keys: int) -> np.random.Generator:
@@ -119,12 +123,22 @@ def _unchanged(item: Any) -> Any:
     return item
 
 
+def _start_worker(number: int) -> None:
+    end_with_parent()
+
+
 def load_batches(
     examples: Examples, pieces: Iterable[Piece], workers: int = 0, pin: bool = False
 ) -> Iterator[tuple[Piece, Any]]:
     """Each piece with its batch, prepared ahead by `workers` processes."""
     loader = DataLoader(
-        _Batches(examples), None, sampler=pieces, num_workers=workers, collate_fn=_unchanged, pin_memory=pin
+        _Batches(examples),
+        batch_size=None,
+        sampler=pieces,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=pin,
+        worker_init_fn=_start_worker,
     )
     for piece, batch in loader:
         if isinstance(batch, VidbenchError):

@@ -61,9 +61,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
         with safe_open(path, "pt") as file:
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - it isn't a dict
             header = file.metadata() or {}
-    except (OSError, SafetensorError) as error:
+        notes = header.get("notes", "null")
+        if "checksum" in header and header["checksum"] != _checksum(state, notes):
+            raise ValueError("it is not as vidbench wrote it")
+        return state, json.loads(notes)
+    except (OSError, SafetensorError, ValueError) as error:
         raise RunError(f"{path} is missing or damaged: {error}.") from error
-    notes = header.get("notes", "null")
-    if "checksum" in header and header["checksum"] != _checksum(state, notes):
-        raise RunError(f"{path} is damaged: it is not as vidbench wrote it.")
-    return state, json.loads(notes)
