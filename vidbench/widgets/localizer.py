@@ -17,12 +17,13 @@ from ..data.load import load_truth
 from ..data.matching import match_ids
 from ..data.records import Dataset, Record
 from ..features.prepare import prepare_features
+from ..methods.localizer.evaluate import has_times
 from ..methods.localizer.predict import load
 from ..methods.localizer.result import Localization
 from ..metrics.detection_scores import is_timed, score_detections
+from ..training.recorded import dataset_of
 from ..training.runs import Run
 from .cas_curves import CasCurves
-from .dataset import dataset_of
 from .detections import browse_scores
 from .mined_snippets import MinedSnippets
 from .picker import Picker
@@ -82,7 +83,7 @@ def show_run(
     run: Run, data: str | Path | None = None, features: str | Path | None = None, view: str = VIEWS[0]
 ) -> View:
     """A run's worst classes and videos, each a click from its view. Give `data` or `features` if they have moved."""
-    model, dataset = load(run), dataset_of(run, "untrimmed", data)
+    model, dataset = load(run), dataset_of(run, data)
     settings = model.settings.model_copy(update={"features": str(features or model.settings.features)})
     scored = dataset.split("test") or dataset.split("validation")
     records = {record.id: record for record in scored or dataset.records}
@@ -93,6 +94,6 @@ def show_run(
         result = model.localize(video_id, record.path, stored[video_id])
         return LocalizerView(result, record, view, [name] if name else [])
 
-    if not any(record.segments for record in scored):
-        return Picker("Videos", [(" · ".join([id, *r.labels]), id) for id, r in records.items()], open_view)
+    if not has_times(scored):
+        return Picker("Videos", [(" · ".join([r.id, *r.labels]), r.id) for r in records.values()], open_view)
     return browse_scores(score_detections(run.predictions, scored, settings.tiou, model.classes), open_view)

@@ -59,7 +59,7 @@ class Curves:
             values = np.pad(np.asarray(self.lines[name]), 1, mode="edge")
             axes.plot(times, values, color=colour, linewidth=1.2, drawstyle="steps-mid" if self.steps else "default")
         for level in self.levels:
-            axes.axhline(level, color=GREY, linewidth=0.8, linestyle="--")
+            axes.axhline(level, color=GREY, linewidth=0.5, linestyle=(0, (5, 5)))
         _scale(axes, *self.limits)
 
 

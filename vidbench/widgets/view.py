@@ -42,7 +42,8 @@ def draw_legend(axes: Any, legend: Mapping[str, str]) -> None:
     """Put a legend of names and colours above matplotlib `axes`."""
     if legend:
         patches = [Patch(color=colour) for colour in legend.values()]
-        columns = max(1, 120 // (max(map(len, legend)) + 6))
+        widths = [len(name) + 6 for name in legend]  # in characters, of which 120 fit across
+        columns = len(legend) if sum(widths) <= 120 else max(1, 120 // max(widths))
         style = {"frameon": False, "fontsize": 8, "handlelength": 0.8, "borderaxespad": 0, "columnspacing": 1.2}
         axes.legend(patches, map(literal, legend), loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, **style)
 

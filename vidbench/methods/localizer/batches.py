@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ...data.records import Record
 from ...features.rows import VideoFeatures
+from .model import Videos
 from .settings import LocalizerSettings
 from ...training.task import draws
 
@@ -40,10 +41,9 @@ KEPT_BYTES = 256_000_000
 
 
 class Batch(NamedTuple):
-    """B videos, which are `rows[index]`."""
+    """B videos of T snippets."""
 
-    rows: Tensor  # [N, D]
-    index: Tensor  # [B, T]
+    videos: Videos
     labels: Tensor  # [B, C], ones and zeros
     is_still: Tensor  # [B, T]
 
@@ -87,5 +87,5 @@ class LabelledVideos:
             index.append(places + sum(map(len, rows)))
             rows.append(video[distinct])
             is_still.append(self._is_still[number][drawn])
-        labels = self.labels[list(indices)].astype(np.float32)
-        return Batch(*map(torch.from_numpy, (np.concatenate(rows), np.stack(index), labels, np.stack(is_still))))
+        videos = Videos.of(torch.from_numpy(np.concatenate(rows)), torch.from_numpy(np.stack(index)))
+        return Batch(videos, torch.from_numpy(self.labels[list(indices)]).float(), torch.from_numpy(np.stack(is_still)))

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .mining import MinedSnippets
-from .model import BACKGROUND, INSTANCE, take_snippets
+from .model import BACKGROUND, INSTANCE
 
 # %% ../../../nbs/lib/methods/localizer/losses.ipynb #bc2e3894
 def classification_loss(video_logits: Tensor, labels: Tensor) -> Tensor:
@@ -27,18 +27,16 @@ def guide_loss(cas: Tensor, attention: Tensor) -> Tensor:
     return (1 - cas.softmax(-1)[..., BACKGROUND] - attention[..., INSTANCE].detach()).abs().sum(1).mean()
 
 # %% ../../../nbs/lib/methods/localizer/losses.ipynb #dcb27d20
-def contrast_loss(embedding: Tensor, mined: MinedSnippets, temperature: float = 0.07) -> Tensor:
-    """L_s, averaged over videos, for `embedding` `[B, T, width]`."""
+def contrast_loss(embedding: Tensor, places: Tensor, mined: MinedSnippets, temperature: float = 0.07) -> Tensor:
+    """L_s, averaged over videos. Their snippets are `embedding[places]`, with `places` `[B, T]`."""
     sets = torch.stack([mined.hard_action, mined.hard_background, mined.easy_action, mined.easy_background], dim=1)
-    # Half of the snippets are in no set. Leaving them out first saves passes over the whole embedding.
-    order = sets.any(1).byte().argsort(dim=1, descending=True, stable=True)[:, : mined.most]
-    snippets = take_snippets(embedding, order)
-    sets = sets.take_along_dim(order[:, None], dim=2)
+    places = places[:, None].expand_as(sets)
+    counts = embedding.new_zeros(len(sets), 4, len(embedding)).scatter_add(2, places, sets.to(embedding.dtype))
+    queries, positives = functional.normalize(counts @ embedding, dim=-1).chunk(2, dim=1)
 
-    queries, positives = functional.normalize(sets.to(snippets.dtype) @ snippets, dim=-1).chunk(2, dim=1)
     hard, easy = sets.chunk(2, dim=1)
     to_positive = (queries * positives).sum(-1, keepdim=True)
-    to_snippets = queries @ snippets.mT / snippets.norm(dim=-1).clamp(min=1e-12)[:, None]
+    to_snippets = (queries @ embedding.T / embedding.norm(dim=-1).clamp(min=1e-12)).gather(2, places[:, :2])
     logits = torch.cat([to_positive, to_snippets.masked_fill(~easy.flip(1), -torch.inf)], dim=-1) / temperature
     return -(logits.log_softmax(-1)[..., 0] * (hard.any(-1) & easy.any(-1))).sum(1).mean()
 

@@ -42,7 +42,6 @@ class MinedSnippets:
     hard_background: Tensor
     easy_action: Tensor
     easy_background: Tensor
-    most: int  # how many snippets of a video the four sets can hold together
 
 
 def _highest(values: Tensor, region: Tensor, count: int) -> Tensor:
@@ -64,5 +63,4 @@ def mine(actionness: Tensor, settings: MiningSettings) -> MinedSnippets:
     easy_action = _highest(actionness, elsewhere, easy)
     easy_background = _highest(-actionness, elsewhere & ~easy_action, easy)
     hard_action, hard_background = _highest(actionness, inner, hard), _highest(actionness, outer, hard)
-    sets = (hard_action, hard_background, easy_action, easy_background)
-    return MinedSnippets(level, binary, inner, outer, *sets, most=2 * (hard + easy))
+    return MinedSnippets(level, binary, inner, outer, hard_action, hard_background, easy_action, easy_background)

@@ -17,7 +17,7 @@ from ...core.errors import RunError, SettingsError, suggestion
 from ...data.matching import folder_and_stem
 from ...features.rows import VideoFeatures
 from ...features.source import FeatureSource
-from .model import BACKGROUND, INSTANCE, LocalizerNetwork, LocalizerOutput
+from .model import BACKGROUND, INSTANCE, LocalizerNetwork, LocalizerOutput, Videos
 from .proposals import Activations
 from .result import Localization
 from .settings import LocalizerSettings, ProposalSettings
@@ -41,9 +41,9 @@ class Localizer:
 
     @torch.no_grad()
     def outputs(self, features: VideoFeatures) -> LocalizerOutput:
-        """Everything that the network computes, for a batch of this one video."""
+        """Everything that the network computes, for a batch of this one video. Each snippet is its own window."""
         rows = torch.from_numpy(features.rows).to(self.device)
-        return self.network(rows, torch.arange(len(rows), device=self.device)[None])
+        return self.network(Videos.of(rows, torch.arange(len(rows), device=self.device)[None]))
 
     def localize(self, video_id: str, path: Path | None, features: VideoFeatures) -> Localization:
         """The actions in a video whose features are at hand."""

@@ -63,7 +63,7 @@ class ProposalSettings(Settings):
     nms_threshold: Probability = 0.5  # for hard NMS
     nms_sigma: PositiveFloat = 0.3  # for soft-NMS
     least_score: NonNegativeFloat = 0.05  # for soft-NMS
-    confident_score: float = 0.5  # a proposal that reaches this is reported as an action
+    confident_score: float = 0.4  # a proposal that reaches this is reported as an action
 
     @model_validator(mode="after")
     def _something_is_proposed(self) -> Self:
@@ -77,6 +77,7 @@ _PAPER = {
     "balance_streams": False,
     "attention_warmup": 0,
     "snapshots": 4,
+    "actionness": "cas",
     "still_weight": 0,
     "width": 2048,
     "snippet_dropout": 0.7,
@@ -123,7 +124,7 @@ class LocalizerSettings(MiningSettings, ProposalSettings, FeatureSettings):
 
     method: ClassVar[str] = "localizer"
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": {"steps": 320, "hard_divisor": 8},
+        "demo": {"lr": 2e-3, "hard_divisor": 8},
         "small": {},
         "paper-thumos14": _PAPER | _THUMOS14,
         "paper-activitynet": _PAPER | _ACTIVITYNET,
@@ -132,26 +133,27 @@ class LocalizerSettings(MiningSettings, ProposalSettings, FeatureSettings):
     epochs: PositiveInt | None = None  # type: ignore[assignment]  # left out, enough for `steps`
     steps: PositiveInt = 480
     batch_size: PositiveInt = 16
-    lr: PositiveFloat = 2e-3
-    weight_decay: NonNegativeFloat = 5e-3
+    lr: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 1e-2
     snippets: PositiveInt = 75  # T
 
     balance_streams: bool = True
     attention_warmup: ProperFraction = 0.2  # as a share of the steps
     snapshots: NonNegativeInt = 8
 
-    width: PositiveInt = 128
+    width: PositiveInt = 64
     hidden_layers: NonNegativeInt = 0
-    snippet_dropout: ProperFraction = 0.0
+    snippet_dropout: ProperFraction = 0.5
     dropout: ProperFraction = 0.5
     context_branch: bool = True
     instance_divisor: PositiveInt = 3  # s_ins
     context_divisor: PositiveInt = 3  # s_con
     background_divisor: PositiveInt = 3  # s_bak
 
+    actionness: Literal["attention", "cas"] = "attention"
     guide_weight: NonNegativeFloat = 0.002  # λ₁
     contrast_weight: NonNegativeFloat = 0.01  # λ₂
-    still_weight: NonNegativeFloat = 0.5  # λ₃
+    still_weight: NonNegativeFloat = 0.2  # λ₃
     still_share: ProperFraction = 0.15
     temperature: PositiveFloat = 0.07  # τ
 

@@ -39,7 +39,7 @@ def snippets_by_epoch(result: Localization) -> dict[int | str, Snippets]:
 
     def snippets() -> Snippets:
         output = model.outputs(result.features)
-        return Snippets(output.actionness[0].cpu().numpy(), plane(output.embedding[0].cpu().numpy()))
+        return Snippets(output.actionness[0].cpu().numpy(), plane(output.embedding.cpu().numpy()))
 
     final, by_epoch = snippets(), {}
     for file in sorted((result.run_dir / "snapshots").glob("epoch-*.safetensors")):

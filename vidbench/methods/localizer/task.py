@@ -26,13 +26,14 @@ class LocalizerTask(Task):
         network.sharpness.fill_(0 if settings.attention_warmup else 1)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        settings, output = self.settings, self.network(batch.rows, batch.index)
+        settings, output = self.settings, self.network(batch.videos)
         mined = mine(output.actionness, settings)
         terms = {"classification": (1.0, classification_loss(output.video_logits, batch.labels))}
         if settings.guide_weight:
             terms["guide"] = settings.guide_weight, guide_loss(output.cas, output.attention)
         if settings.contrast_weight:
-            terms["contrast"] = settings.contrast_weight, contrast_loss(output.embedding, mined, settings.temperature)
+            contrast = contrast_loss(output.embedding, batch.videos.places, mined, settings.temperature)
+            terms["contrast"] = settings.contrast_weight, contrast
         if settings.still_weight:
             terms["stillness"] = settings.still_weight, stillness_loss(output.attention, batch.is_still)
         regions = {"mask": mined.binary, "inner band": mined.inner_band, "outer band": mined.outer_band}
