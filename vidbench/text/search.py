@@ -126,6 +126,7 @@ def sample_search(step: Step, state: Tensors, context: Tensors, max_words: int, 
         cumulative = next_words.detach().exp().cumsum(-1)
         uniform = 1 - torch.rand(inputs, width, samples // width, device=cumulative.device, dtype=cumulative.dtype)
         words = torch.searchsorted(cumulative, uniform * cumulative[..., -1:])
+        words = words.clamp(max=next_words.shape[-1] - 1)  # NaN sorts last; it must reach the loss, which reports it
         gains = next_words.gather(-1, words).flatten(1).masked_fill(sentences.ended, 0.0)
         parents = (torch.arange(samples, device=words.device) % width).expand(inputs, samples)
         return parents, words.flatten(1).masked_fill(sentences.ended, PAD), sentences.log_probs + gains

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...core.errors import RunError, SettingsError, suggestion
+from ...core.errors import SettingsError, suggestion
 from ...core.results import Cue, Result
 from ...data.matching import folder_and_stem
 from ...features.source import FeatureSource
@@ -131,11 +131,8 @@ class Captioner:
 def load(run: Run, device: str = "auto") -> Captioner:
     """The captioner in a run folder."""
     settings, source, weights = MIVCSettings(**run.settings), FeatureSource.load(run.path), run.weights()
-    try:
-        vocabulary, attributes = Vocabulary.from_json(run.facts["vocabulary"]), run.facts["attributes"]
-        sizes = Sizes(source.widths, len(attributes), len(vocabulary), run.facts["embedding"], run.facts["max_words"])
-        model = MIVC(settings, sizes)
-        model.load_state_dict(weights)
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise RunError(f"{run.path} is damaged: its settings.json does not describe its weights.") from error
+    vocabulary, attributes = Vocabulary.from_json(run.facts["vocabulary"]), run.facts["attributes"]
+    sizes = Sizes(source.widths, len(attributes), len(vocabulary), run.facts["embedding"], run.facts["max_words"])
+    model = MIVC(settings, sizes)
+    model.load_state_dict(weights)
     return Captioner(model.to(pick_device(device)), settings, vocabulary, attributes, source)
