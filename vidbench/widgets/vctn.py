@@ -6,9 +6,8 @@
 __all__ = ['NEIGHBOURS', 'SampledViews', 'VCTNView', 'show_run', 'show_result']
 
 # %% ../../nbs/lib/widgets/vctn.ipynb #080b7e43
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,13 +23,15 @@ from ..methods.vctn.scores import UNLABELLED, Embeddings
 from ..methods.vctn.settings import ViewSettings
 from ..metrics.classification import nearest
 from ..metrics.projection import plane
+from ..training.recorded import dataset_of
 from ..training.runs import Run
 from ..video.reader import Video
-from .dataset import dataset_of, duration_of
+from .dataset import duration_of
 from .gallery import Gallery, Shelf
+from .misclassified import Misclassified
 from .player import Player
 from .scatter import Points, Scatter
-from .view import BLUE, GREY, ORANGE, Text, View, close_all, colours_for, controls
+from .view import BLUE, GREY, ORANGE, PALETTE, Text, View, close_all, colours_for, controls
 
 # %% ../../nbs/lib/widgets/vctn.ipynb #6c149025
 class SampledViews(View):
@@ -58,43 +59,49 @@ class SampledViews(View):
         self.gallery.shelves = shelves
 
 # %% ../../nbs/lib/widgets/vctn.ipynb #714725ff
-NEIGHBOURS = 6
+NEIGHBOURS, _NEW, _OTHERS = 6, "new video", "other classes"
 
 
 class VCTNView(View):
-    """The videos of `run` on a map, with `result`'s video among them if it is given."""
+    """The videos of `run` on a map, below its worst classes and videos, or with `result`'s video among them."""
 
     def __init__(self, run: Run, paths: Mapping[str, Path | None], result: Classification | None = None) -> None:
         known, classes = Embeddings.load(run), run.facts["classes"]
         self.ids, self.vectors = list(known.ids), known.vectors
         self.paths = [paths.get(video) for video in self.ids]
         self.names = ["no class" if label == UNLABELLED else classes[label] for label in known.labels.tolist()]
-        self.gallery_rows = known.rows("train").nonzero().flatten()
-        first = known.splits.index("test") if "test" in known.splits else 0
-        if result is not None:
-            first, self.vectors = len(self.ids), torch.cat([self.vectors, torch.from_numpy(result.embedding)[None]])
-            self.ids, self.paths, self.names = (
-                [*self.ids, result.video_id],
-                [*self.paths, result.path],
-                [*self.names, "new"],
-            )
-        self.legend = colours_for(sorted(set(self.names)))
-        self.map = Scatter(self._points(first))
-        self.title, self.stage = Text(bold=True), ipywidgets.VBox(layout={"flex": "1 1 0", "min_width": "0"})
+        self.training_rows = known.rows("train").nonzero().flatten()
+        if result is None:
+            top = Misclassified(run, self.select)
+            first = top.row or 0
+        else:
+            likeliest = ", ".join(f"{each['label']} {each['score']:.0%}" for each in result.labels)
+            top, first = Text(likeliest and f"{result.video_id}: {likeliest}"), len(self.ids)
+            self.vectors = torch.cat([self.vectors, torch.from_numpy(result.embedding)[None]])
+            self.ids.append(result.video_id)
+            self.paths.append(result.path)
+            self.names.append(_NEW)
+
+        self.positions = plane(self.vectors.numpy())
+        self.map, self.title = Scatter(self._points(first, [])), Text(bold=True)
+        self.stage = ipywidgets.VBox(layout={"flex": "1 1 0", "min_width": "0", "margin": "26px 0 0 10px"})
         self.neighbours, self.views = Gallery(self._thumbnail), SampledViews(ViewSettings(**run.facts["views"]))
         self.map.on_select(self.select)
         self.neighbours.on_select(self.select)
         self.map.layout.flex = "1 1 0"
-        verdict = ", ".join(f"{each['label']} {each['score']:.0%}" for each in result.labels) if result else ""
-        rows = [Text(verdict and f"{result.video_id}: {verdict}"), self.title, ipywidgets.HBox([self.map, self.stage])]
-        super().__init__([*rows, self.neighbours, self.views])
+        super().__init__([top, self.title, ipywidgets.HBox([self.map, self.stage]), self.neighbours, self.views])
         self.select(first)
 
-    def _points(self, selected: int) -> Points:
-        numbers = {name: number for number, name in enumerate(self.legend)}
-        kinds = np.array([numbers[name] for name in self.names])
+    def _points(self, selected: int, nearest_first: Sequence[int]) -> Points:
+        if len(set(self.names)) <= len(PALETTE):
+            legend = colours_for(sorted(set(self.names)))
+        else:
+            near = list(dict.fromkeys(self.names[row] for row in [selected, *nearest_first]))
+            legend = colours_for(near[: len(PALETTE)]) | {_OTHERS: GREY}
+        numbers = {name: number for number, name in enumerate(legend)}
+        kinds = np.array([numbers.get(name, len(legend) - 1) for name in self.names])
         labels = [f"{video} · {name}" for video, name in zip(self.ids, self.names, strict=True)]
-        return Points("embeddings", plane(self.vectors.numpy()), kinds, self.legend, labels, selected)
+        return Points("embeddings", self.positions, kinds, legend, labels, selected)
 
     def _thumbnail(self, row: int) -> np.ndarray:
         if (path := self.paths[row]) is None:
@@ -104,15 +111,14 @@ class VCTNView(View):
 
     def select(self, row: int) -> None:
         """Show the video in `row` of the map."""
-        self.map.points = replace(self.map.points, selected=row)
         self.title.words = f"{self.ids[row]} · {self.names[row]}"
-        others = self.gallery_rows[self.gallery_rows != row]
-        cosines, places = nearest(self.vectors[[row]], self.vectors[others], NEIGHBOURS)
-        rows = others[places[0]].tolist()
-        captions = [
-            f"{self.names[other]} {cosine:.2f}" for other, cosine in zip(rows, cosines[0].tolist(), strict=True)
-        ]
-        self.neighbours.shelves = [Shelf("nearest training videos, with their cosines", rows, captions, GREY)]
+        others = self.training_rows[self.training_rows != row]
+        [cosines], [places] = nearest(self.vectors[[row]], self.vectors[others], 200)
+        rows = others[places].tolist()
+        self.map.points = self._points(row, rows)
+        shown = rows[:NEIGHBOURS]
+        captions = [f"{cosine:.2f} {self.names[other]}" for other, cosine in zip(shown, cosines.tolist(), strict=False)]
+        self.neighbours.shelves = [Shelf("nearest training videos, with their cosines", shown, captions, GREY)]
         for old in self.stage.children:
             close_all(old)
         path = self.paths[row]
@@ -122,7 +128,7 @@ class VCTNView(View):
 # %% ../../nbs/lib/widgets/vctn.ipynb #5eca66f0
 def _paths(run: Run, data: str | Path | None) -> dict[str, Path | None]:
     try:
-        return {record.id: record.path for record in dataset_of(run, "clips", data).records}
+        return {record.id: record.path for record in dataset_of(run, data).records}
     except DataError:
         if data:
             raise
