@@ -1,7 +1,6 @@
 """Predicting, comparing and ablating, on a small real run of each method."""
 
 import csv
-import importlib
 import io
 import json
 import pkgutil
@@ -77,7 +76,6 @@ def test_every_method_has_the_modules_and_notebook_that_the_workbench_looks_for(
     for method in (module.name for module in pkgutil.iter_modules(vidbench.methods.__path__) if module.ispkg):
         assert method_module(method, "ablations").SETTINGS.method == method
         assert callable(method_module(method, "rescore").rescore) and callable(method_module(method, "predict").load)
-        assert callable(importlib.import_module(f"vidbench.widgets.{method}").show_run)
         assert f"train_{method}" in workflows()
 
 

@@ -95,7 +95,7 @@ class Ablation:
     def _trial(self, variant: Variant, seed: int) -> Trial:
         path = self.path / variant.folder / f"seed-{seed}"
         try:
-            settings = self.kind(**{**self.settings.shared, **variant.changes}, seed=seed, run_dir=path)
+            settings = self.kind(**{**self.settings.shared, **variant.changes}, seed=seed, run_dir=str(path))
         except SettingsError as error:
             return Trial(variant, seed, path, fault=str(error))
         _refuse_stale(path, settings)
@@ -122,11 +122,12 @@ class Ablation:
 
     def samples(self) -> dict[str, dict[str, list[float]]]:
         """By variant and then by score, the value from each seed that has finished."""
-        (finished, split), found = self._finished(), {variant.name: defaultdict(list) for variant in self.variants}
+        finished, split = self._finished()
+        found: dict[str, dict[str, list[float]]] = {variant.name: {} for variant in self.variants}
         for trial, run in finished:
             for name, value in scores_of(run, split).items():
-                found[trial.variant.name][name].append(value)
-        return {variant: dict(scores) for variant, scores in found.items()}
+                found[trial.variant.name].setdefault(name, []).append(value)
+        return found
 
     def _labels(self, variant: Variant) -> dict[str, Cell]:
         return {name: variant.cells.get(name) for each in self.variants for name in each.cells}
@@ -151,8 +152,9 @@ class Ablation:
         for trial in self.trials:
             state = "finished" if trial.finished else f"failed: {trial.fault}" if trial.fault else "waiting"
             scores = scores_of(Run(trial.path), split) if trial.finished else {}
-            place = {"seed": trial.seed, "folder": trial.path.relative_to(self.path).as_posix(), "state": state}
-            rows.append({**self._labels(trial.variant), **place, **{name: Score(x) for name, x in scores.items()}})
+            folder = trial.path.relative_to(self.path).as_posix()
+            row = self._labels(trial.variant) | {"seed": trial.seed, "folder": folder, "state": state}
+            rows.append(row | {name: Score(value) for name, value in scores.items()})
         return Table(f"{counted(len(rows), 'trial')} in {self.path}", rows)
 
     def plot(self) -> Picture | None:

@@ -114,8 +114,10 @@ class Comparison:
         """What the runs with these names made of the videos that both were scored on."""
         shared, notes = tuple(_shared(self._scored(reference), self._scored(other))), []
         first, second = self._evidence(reference, shared), self._evidence(other, shared)
-        if first.videos != second.videos:
-            raise DataError("They could not score the same videos. Check that both were given the same data.")
+        if first.videos != second.videos:  # one run could not read a video that the other could
+            both = set(first.videos) & set(second.videos)
+            shared = tuple(record for record in shared if record.id in both)
+            first, second = self._evidence(reference, shared), self._evidence(other, shared)
         for name, evidence in [(reference, first), (other, second)]:
             run = self.runs[name]
             if len(shared) < (whole := len(run.splits[str(reported_split(run))])):
@@ -125,25 +127,25 @@ class Comparison:
         by_id = {record.id: record for record in shared}
         return Pair(first, second, [by_id[video] for video in first.videos], notes)
 
+    def _differences_of(self, name: str) -> tuple[dict[str, Difference], list[str]]:
+        pair = self.pair(self.reference, name)
+        if (videos := len(pair.records)) < 2:
+            raise DataError("It takes two videos or more.")
+        if not (found := paired_bootstrap(pair.reference.score, pair.other.score, videos, self.resamples, self.seed)):
+            raise DataError("They have no score in common that can be recounted.")
+        warning = " With so few videos, the intervals are too narrow." * (videos < FEW_VIDEOS)
+        return found, [f"Each resample is {videos:,} videos, drawn with replacement.{warning}", *pair.notes]
+
     @cached_property
     def _bootstrap(self) -> tuple[dict[str, dict[str, Difference]], list[str]]:
         """Each other run's differences from the reference, and remarks."""
         found, notes = {}, []
         for name in self.others:
             try:
-                pair = self.pair(self.reference, name)
-                if (videos := len(pair.records)) < 2:
-                    raise DataError("It takes two videos or more.")
-                if not (
-                    each := paired_bootstrap(pair.reference.score, pair.other.score, videos, self.resamples, self.seed)
-                ):
-                    raise DataError("They have no score in common that can be recounted.")
+                found[name], remarks = self._differences_of(name)
             except DataError as error:
-                notes.append(f"There is no interval for {name} and {self.reference}. {error}")
-            else:
-                found[name] = each
-                warning = " With so few videos, the intervals are too narrow." * (videos < FEW_VIDEOS)
-                notes += [f"Each resample is {videos:,} videos, drawn with replacement.{warning}", *pair.notes]
+                remarks = [f"There is no interval for {name} and {self.reference}. {error}"]
+            notes += remarks
         return found, list(dict.fromkeys(notes))
 
     def differences(self) -> Table:

@@ -7,7 +7,6 @@ __all__ = ['Kind', 'Demo']
 
 # %% ../../nbs/lib/experiments/demo.ipynb #4d8ee6bc
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
@@ -32,12 +31,12 @@ _QUICK = {
 Kind = TypeVar("Kind", bound=TrainingSettings)
 
 
-def _quick_table(name: DemoName) -> Path:
+def _quick_table(name: DemoName) -> str:
     folder = cache_dir("demo") / f"{name}-quick-1"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         table = folder / "annotations.csv"
-        return table if table.exists() else write_demo(folder, name, _QUICK_SIZES[name])
+        return str(table if table.exists() else write_demo(folder, name, _QUICK_SIZES[name]))
 
 
 class Demo(Settings):
@@ -55,13 +54,13 @@ class Demo(Settings):
     def choices(self, kind: type[TrainingSettings], name: DemoName) -> dict[str, Any]:
         """The settings of `kind` that this demo sets, for training on the videos called `name`."""
         step = 1 if name == "untrimmed" else None
-        quick = {**_QUICK, "data": str(_quick_table(name)), "feature_step": step} if self.quick else {}
+        quick = {**_QUICK, "data": _quick_table(name), "feature_step": step} if self.quick else {}
         return {key: value for key, value in quick.items() if key in kind.model_fields} | {"device": self.device}
 
     def settings(self, kind: type[Kind], name: DemoName, **changes: Any) -> Kind:
         """A method's `demo` preset with any `changes`, in a run folder that is named after them."""
         folder = "-".join([kind.method, *(f"{key}={value}" for key, value in changes.items()), *["quick"] * self.quick])
-        return kind(**self.choices(kind, name) | changes, run_dir=Path(self.run_dir or "runs/demo", folder))
+        return kind(**self.choices(kind, name) | changes, run_dir=f"{self.run_dir or 'runs/demo'}/{folder}")
 
     def localizer(self, **changes: Any) -> Run:
         """A run of the localizer, which is the quickest method to train."""

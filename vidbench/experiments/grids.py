@@ -57,7 +57,7 @@ def expand(method: str, grid: Grid, shared: Mapping[str, Any]) -> tuple[str, lis
         rows = _crossed(grid) if isinstance(grid, dict) else grid
         varied = ", ".join(dict.fromkeys(name for row in rows for name in row))
         return f"Ablation of {method}: {varied}", list({each.name: each for each in map(_variant, rows)}.values())
-    if not grid or grid not in ablations.GRIDS:
+    if not isinstance(grid, str) or grid not in ablations.GRIDS:
         raise SettingsError(
             f"grid is {grid!r}, but it should be one of {', '.join(ablations.GRIDS)}, or lists of values such as "
             f"{{lr: [0.001, 0.01], epochs: [5, 10]}}.{suggestion(str(grid), ablations.GRIDS)}"

@@ -10,13 +10,13 @@ import inspect
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import DataError, SettingsError, suggestion
 from ..core.progress import progress
-from ..core.results import Result
+from ..core.results import Cue, Result
 from ..data.matching import find_videos, folder_and_stem
 from ..data.records import Record, first_few
 
@@ -61,6 +61,35 @@ def _check_named(features: Sequence[Path], ids: Sequence[str]) -> None:
     if missing := [video_id for video_id in ids if video_id not in found]:
         raise DataError(f"No array in {first_few(features)} is named after {first_few(missing)}.")
 
+# %% ../../nbs/lib/experiments/predictions.ipynb #9bc8fe5d
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Slim(Result):
+    column: str  # type: ignore[misc]  # here it goes with each result, and not with the class
+    rows: list[Cue]
+    shown: list[Cue]
+    value: Any
+
+    def cues(self) -> list[Cue]:
+        return self.rows
+
+    def subtitles(self) -> list[Cue]:
+        return self.shown
+
+    def entry(self) -> Any:
+        return self.value
+
+
+def _slim(result: Result, video_id: str) -> Result:
+    return _Slim(
+        video_id=video_id,
+        path=result.path,
+        duration=result.duration,
+        column=result.column,
+        rows=result.cues(),
+        shown=result.subtitles(),
+        value=result.entry(),
+    )
+
 # %% ../../nbs/lib/experiments/predictions.ipynb #522ba923
 def predict_videos(
     run_dir: str | Path,
@@ -85,7 +114,7 @@ def predict_videos(
     results, faults = [], []
     for video_id, path in progress(videos.items(), "Predicting", unit="video"):
         try:
-            results.append(replace(model.predict(path, **options), video_id=video_id))
+            results.append(_slim(model.predict(path, **options), video_id))
         except DataError as error:
             faults.append(str(error) if video_id in str(error) else f"{video_id}: {error}")
     return results, faults

@@ -55,7 +55,8 @@ def open_runs(given: Iterable[str | Path | Run]) -> dict[str, Run]:
 # %% ../../nbs/lib/experiments/runs.ipynb #78baa052
 def scores_of(run: Run, split: str) -> dict[str, float]:
     """A run's scores on "validation" or "test", or its "baseline", as fractions. Empty if it has none."""
-    row, scores = run.metrics.get(split, {}), {}
+    row = run.metrics.get(split, {})
+    scores: dict[str, float] = {}
     for name, value in row.items():
         if isinstance(value, list) and name != "tiou" and len(value) == len(row.get("tiou", ())):
             scores |= {f"{name}@{tiou:g}": each for tiou, each in zip(row["tiou"], value, strict=True)}
@@ -79,10 +80,10 @@ def provenance(runs: Sequence[Run], split: str) -> list[str]:
 # %% ../../nbs/lib/experiments/runs.ipynb #dde9f1ba
 def setting_cell(value: Any) -> Cell:
     """A setting's value as a table shows it."""
-    if value is None or value in ("", [], ()):
+    if value is None or value == "":
         return "default"
     if isinstance(value, list | tuple):
-        return ", ".join(map(str, value))
+        return ", ".join(map(str, value)) or "[]"
     return str(value).lower() if isinstance(value, bool) else value
 
 

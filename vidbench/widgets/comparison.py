@@ -6,6 +6,8 @@
 __all__ = ['ORDERS', 'ComparisonView']
 
 # %% ../../nbs/lib/widgets/comparison.ipynb #ebde3235
+from collections.abc import Callable
+
 import ipywidgets
 import numpy as np
 
@@ -16,7 +18,11 @@ from .picker import Picker
 from .view import Text, View, close_all, controls
 
 # %% ../../nbs/lib/widgets/comparison.ipynb #eb263bcb
-ORDERS = {"largest change": lambda gains: -abs(gains), "largest gain": np.negative, "largest loss": np.positive}
+ORDERS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "largest change": lambda gains: -abs(gains),
+    "largest gain": lambda gains: -gains,
+    "largest loss": lambda gains: gains,
+}
 
 
 def _pick_video(pair: Pair, names: tuple[str, str], order: str) -> Picker:
@@ -45,20 +51,19 @@ class ComparisonView(View):
         self.other = ipywidgets.Dropdown(options=names, value=names[1], description="to")
         self.order = ipywidgets.Dropdown(options=list(ORDERS), description="first the", layout={"width": "auto"})
         self.body: ipywidgets.Widget = Text()
-        super().__init__([controls(self.reference, self.other, self.order, on_change=self.redraw)])
+        self.controls = controls(self.reference, self.other, self.order, on_change=self.redraw)
+        super().__init__()
         self.redraw()
 
     def redraw(self) -> None:
         """Pair the chosen runs afresh."""
         old, names = self.body, (self.reference.value, self.other.value)
         try:
-            is_pair = names[0] != names[1]
-            self.body = (
-                _pick_video(self.comparison.pair(*names), names, self.order.value)
-                if is_pair
-                else Text("Choose two different runs.")
-            )
+            if names[0] == names[1]:
+                self.body = Text("Choose two different runs.")
+            else:
+                self.body = _pick_video(self.comparison.pair(*names), names, self.order.value)
         except VidbenchError as error:
             self.body = Text(f"These runs cannot be shown together. {error}")
-        self.children = [self.children[0], self.body]
+        self.children = [self.controls, self.body]
         close_all(old)

@@ -56,7 +56,8 @@ def _timed(run: Run, records: Sequence[Record]) -> Evidence:
     f1 = 1 - (missed + false) / (2 * found + missed + false).clip(min=1)
 
     def answer(video: int) -> list[Cue]:
-        return [Cue(*each["segment"], each["label"], each["score"]) for each in own[scores.videos[video]]]
+        proposals = own[scores.videos[video]]
+        return [Cue(each["segment"][0], each["segment"][1], each["label"], each["score"]) for each in proposals]
 
     return Evidence(scores.videos, partial(_detection_scores, scores), "F1 at tIoU 0.5", f1, answer, is_ranking=True)
 

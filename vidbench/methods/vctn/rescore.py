@@ -29,10 +29,10 @@ def found_within(ranked_classes: Tensor, labels: Tensor, k: int) -> list[bool]:
 # %% ../../../nbs/lib/methods/vctn/rescore.ipynb #149bd07a
 @torch.no_grad()
 def rescore(run: Run, records: Sequence[Record]) -> Evidence:
-    """The evidence on those of `records` that have one class."""
+    """The evidence on those of `records` that have one class, and could be decoded."""
     known, classes = Embeddings.load(run), run.facts["classes"]
-    places = {video: row for row, video in enumerate(known.ids)}
-    records = [record for record in records if known.labels[places[record.id]] != UNLABELLED]
+    places = {video: row for row, video in enumerate(known.ids) if known.labels[row] != UNLABELLED}
+    records = [record for record in records if record.id in places]
     rows = [places[record.id] for record in records]
     vectors, labels = known.vectors[rows], known.labels[rows]
 
