@@ -23,7 +23,7 @@ def test_batches_depend_on_neither_workers_nor_the_cache(paths, random_views):
     expected = load(ViewSampler(paths * 3, SETTINGS, random_views), workers=0)
     found = load(ViewSampler(paths * 3, SETTINGS, random_views, frame_cache_gb=0.01), workers=2)
     for ours, theirs in zip(found, expected, strict=True):
-        assert all(a.equal(b) for a, b in zip(ours, theirs, strict=True))
+        assert all(getattr(ours, name).equal(getattr(theirs, name)) for name in ("pixels", "colours", "indices"))
 
 
 def test_decord_gives_the_same_views_in_a_worker(paths):

@@ -21,8 +21,6 @@ from .settings import TrainingSettings
 
 # %% ../../nbs/lib/training/acceleration.ipynb #00947ead
 def _start_tracker(accelerator: Accelerator, settings: TrainingSettings, run_dir: Path) -> None:
-    if not importlib.util.find_spec(settings.tracker):
-        raise SettingsError(f"tracker is '{settings.tracker}', which is not installed: pip install {settings.tracker}")
     config = {name: str(value) for name, value in settings} if settings.tracker == "wandb" else None
     project = "vidbench" if settings.tracker == "wandb" else "tensorboard"  # for TensorBoard, a folder in the run
     accelerator.init_trackers(project, config, {"wandb": {"dir": run_dir, "group": run_dir.name}})
@@ -31,6 +29,8 @@ def _start_tracker(accelerator: Accelerator, settings: TrainingSettings, run_dir
 @contextmanager
 def accelerated(settings: TrainingSettings, run_dir: Path) -> Iterator[Accelerator]:
     """An `Accelerator` for `settings`. Under a launcher, it joins the other processes."""
+    if settings.tracker != "none" and not importlib.util.find_spec(settings.tracker):
+        raise SettingsError(f"tracker is '{settings.tracker}', which is not installed: pip install {settings.tracker}")
     device = pick_device(settings.device)
     handlers = [
         DistributedDataParallelKwargs(find_unused_parameters=True),  # an ablation may leave a head unused

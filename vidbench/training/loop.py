@@ -7,7 +7,6 @@ __all__ = ['CHECKPOINT_SECONDS', 'Stage', 'fit']
 
 # %% ../../nbs/lib/training/loop.ipynb #48de7be0
 import atexit
-import json
 import math
 import time
 from contextlib import nullcontext
@@ -16,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import xxhash
 from accelerate.utils import broadcast_object_list, send_to_device
 from torch import nn
 
@@ -29,7 +27,7 @@ from .curves import LiveCurves
 from .devices import pick_device, pick_workers
 from .failures import explained_failures, refuse_heavy_damage
 from .launcher import follows, launch, launched_from_outside, leave_group
-from .runs import Run
+from .runs import Run, checksum
 from .settings import TrainingSettings
 from .sharing import from_each, refuse_disagreement, summed
 from .task import Examples, Piece, Plan, Task, draws, load_batches
@@ -39,7 +37,7 @@ from .tensors import snapshot
 def _shared_notes(settings: TrainingSettings, run: Run) -> dict[str, Any]:
     own = settings.may_change - {"micro_batch", "precision"}
     notes = {name: value for name, value in settings if name not in own and not Path(str(value)).is_absolute()}
-    return notes | {"data": xxhash.xxh3_64_hexdigest(json.dumps([run.splits, run.facts]).encode())}
+    return notes | {"data": checksum([run.splits, run.facts])}
 
 # %% ../../nbs/lib/training/loop.ipynb #9aa02064
 CHECKPOINT_SECONDS = 120

@@ -15,7 +15,6 @@ from torch.nn import functional
 from ...core.errors import DataError, RunError, SettingsError
 from ...data.records import Dataset
 from ...data.splits import restore_splits
-from .embed import embed
 from .model import VideoClassifier
 from .optimizers import VideoTask
 from .predict import load_classifier
@@ -79,14 +78,8 @@ class FineTuning(VideoTask):
         return {"loss": functional.cross_entropy(self.model(views.snippets(0)), self.labels[views.indices])}
 
     def validate(self, epoch: int) -> dict[str, float]:
-        if not (records := self.validation_videos):
-            return {}
-        vectors = embed(self.model.encoder, self.experiment.sampler(records), self.experiment.settings)
-        return {
-            "top1": top_k_accuracy(
-                self.model.classify(vectors), class_numbers(records, self.experiment.dataset.classes)
-            )
-        }
+        found = self.experiment.embeddings(self.model.encoder, self.validation_videos)
+        return {"top1": top_k_accuracy(self.model.classify(found.vectors), found.labels)} if found.ids else {}
 
 
 def evaluate(settings: EvaluationSettings, dataset: Dataset | None = None) -> Run:

@@ -70,7 +70,7 @@ class VCTNModel:
         path = Path(video).expanduser().absolute()
         with Video(path) as opened:
             duration = opened.duration
-        vectors = embed(self.model.encoder, ViewSampler([path], self.views), MachineSettings(workers=0))
+        vectors = embed(self.model.encoder, ViewSampler([path], self.views), MachineSettings(workers=0)).vectors
         cosines, rows = (part[0].tolist() for part in nearest(vectors, self.known.vectors, 5))
         logits = self.model.classify(vectors)[0]
         return Classification(

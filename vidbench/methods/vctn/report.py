@@ -7,19 +7,20 @@ __all__ = ['PROTOCOL', 'Experiment', 'Report']
 
 # %% ../../../nbs/lib/methods/vctn/report.ipynb #ae8fc372
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ...backbones.two_stream import TwoStreamEncoder
-from ...data.records import Dataset, Record
+from ...data.records import SPLITS, Dataset, Record, first_few
 from .embed import calibrate, embed
 from .model import VideoClassifier
 from .scores import Embeddings, accuracies, fit_probe, frozen_scores, likeliest
 from .settings import VideoTrainingSettings, ViewSettings
 from .views import ViewSampler
+from ...training.failures import refuse_heavy_damage
 from ...training.runs import Run
 
 # %% ../../../nbs/lib/methods/vctn/report.ipynb #d4bd95bd
@@ -45,10 +46,20 @@ class Experiment:
         """Views of `records`, with any `changes` to the view settings."""
         paths, given = [Path(str(record.path)) for record in records], self.settings
         views = self.views.model_copy(update=changes)
-        return ViewSampler(paths, views, random_views, given.seed, given.decoder, given.frame_cache_gb)
+        return ViewSampler(
+            paths, views, random_views, given.seed, given.decoder, given.frame_cache_gb, skips_damaged=True
+        )
 
-    def embeddings(self, encoder: TwoStreamEncoder) -> Embeddings:
-        return Embeddings.of(self.dataset, embed(encoder, self.sampler(self.dataset.records), self.settings))
+    def embeddings(
+        self, encoder: TwoStreamEncoder, records: Sequence[Record] | None = None, **changes: Any
+    ) -> Embeddings:
+        """Those of `records`, or else of every video. A few that prove to be damaged are left out."""
+        records = self.dataset.records if records is None else records
+        vectors, indices, skipped = embed(encoder, self.sampler(records, **changes), self.settings)
+        for split in SPLITS:
+            paths = [str(record.path) for record in records if record.split == split]
+            refuse_heavy_damage(skipped.keys() & paths, len(self.dataset.split(split)), split)
+        return Embeddings.of(replace(self.dataset, records=[records[index] for index in indices]), vectors, skipped)
 
     def control_scores(self, split: str) -> dict[str, Any]:
         """The scores of the same encoder, untrained."""
@@ -89,6 +100,7 @@ class Report:
     def write(self, run: Run) -> None:
         run.write_weights(self.model.state_dict())
         self.embeddings.save(run)
+        run.note_skipped(self.embeddings.skipped)
         results = {}
         if self.splits:
             last, embeddings = self.splits[-1], self.embeddings
@@ -96,6 +108,8 @@ class Report:
             logits = self.model.classify(embeddings.vectors)
             for row in embeddings.rows(last).nonzero().flatten().tolist():
                 results[embeddings.ids[row]] = likeliest(logits[row], self.experiment.dataset.classes)
-        run.write_results(
-            {name: row | {"protocol": PROTOCOL} for name, row in self.metrics.items()}, {"results": results}
-        )
+        protocol = PROTOCOL
+        if damaged := [Path(path).name for path in self.embeddings.skipped]:
+            protocol += f". Left out as damaged ({len(damaged):,}): {first_few(damaged)}"
+        metrics = {name: row | {"protocol": protocol} for name, row in self.metrics.items()}
+        run.write_results(metrics, {"results": results})

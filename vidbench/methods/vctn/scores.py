@@ -7,7 +7,7 @@ __all__ = ['UNLABELLED', 'class_numbers', 'Embeddings', 'fit_probe', 'accuracies
 
 # %% ../../../nbs/lib/methods/vctn/scores.ipynb #60e834e7
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
@@ -30,19 +30,18 @@ def class_numbers(records: Sequence[Record], classes: Sequence[str]) -> Tensor:
 
 @dataclass(frozen=True)
 class Embeddings:
-    """A vector for each video of a dataset. A run keeps those of its encoder."""
+    """A vector for each video of a dataset that could be read. A run keeps those of its encoder."""
 
     ids: list[str]
     splits: list[str]
     labels: Tensor  # [N]
     vectors: Tensor  # [N, D]
+    skipped: dict[str, str] = field(default_factory=dict)  # the paths of the others, and why
 
     @classmethod
-    def of(cls, dataset: Dataset, vectors: Tensor) -> Self:
-        records = dataset.records
-        return cls(
-            [r.id for r in records], [str(r.split) for r in records], class_numbers(records, dataset.classes), vectors
-        )
+    def of(cls, dataset: Dataset, vectors: Tensor, skipped: dict[str, str] | None = None) -> Self:
+        ids, splits = [r.id for r in dataset.records], [str(r.split) for r in dataset.records]
+        return cls(ids, splits, class_numbers(dataset.records, dataset.classes), vectors, skipped or {})
 
     def rows(self, split: str) -> Tensor:
         """Whether each video is in `split`."""

@@ -69,7 +69,7 @@ class VCTNSettings(ViewSettings, VideoTrainingSettings):
         "small": {},
         "paper": {
             **{"epochs": 200, "batch_size": 512, "validation_fraction": 0},
-            **{"micro_batch": 32, "recompute_activations": True},
+            **{"micro_batch": 24, "recompute_activations": True},  # for a 24 GB card, in any precision
             **{"optimizer": "lars", "lr": 0.2, "weight_decay": 1.5e-6, "warmup_epochs": 10},
             **{"segments": 8, "frame_step": 1, "frame_size": (256, 320), "crop": 224, "frame_cache_gb": 0},
             **{"random_resize": False, "colour_jitter": 0, "greyscale": 0, "test_clips": 1, "test_crops": 1},

@@ -15,18 +15,18 @@ from torch import Tensor
 from ...core.errors import DataError, SettingsError
 from ...core.progress import announce
 from ...data.records import Dataset
-from .embed import embed, some
+from .embed import some
 from .losses import byol_loss, infonce_loss, spread
 from .model import VCTN, target_decay
 from .optimizers import VideoTask
 from .report import Experiment, Report
-from .scores import class_numbers
 from .settings import VCTNSettings
 from .views import Views
 from ...metrics.classification import retrieval_recall
 from ...training.dataset import prepare_dataset
 from ...training.loop import fit
 from ...training.runs import Run, start_run
+from ...training.sharing import joined
 
 # %% ../../../nbs/lib/methods/vctn/train.ipynb #fc12fc6b
 class Pretraining(VideoTask):
@@ -41,7 +41,9 @@ class Pretraining(VideoTask):
             raise SettingsError("BatchNorm needs two videos on a device at once. Raise batch_size or micro_batch.")
         output = self.network(views.snippets(0), views.snippets(1))
         if output.predictions is None or output.targets is None:
-            loss = infonce_loss(output.projections, self.settings.temperature)
+            loss = infonce_loss(
+                joined(output.projections, dim=-2), self.settings.temperature
+            )  # every device's negatives
         else:
             loss = byol_loss(output.predictions, output.targets)
         return {"loss": loss, "spread": spread(output.projections)}
@@ -56,12 +58,11 @@ class Pretraining(VideoTask):
         sides = [some([r for r in dataset.split(name) if len(r.labels) == 1], 1000) for name in ("validation", "train")]
         if not all(sides):
             return {}
-        queries, gallery = (
-            embed(self.network.online.encoder, self.experiment.sampler(side, test_clips=1, test_crops=1), self.settings)
-            for side in sides
-        )
-        query_labels, gallery_labels = (class_numbers(side, dataset.classes) for side in sides)
-        return retrieval_recall(queries, query_labels, gallery, gallery_labels, ks=[1])
+        encoder = self.network.online.encoder
+        queries, gallery = (self.experiment.embeddings(encoder, side, test_clips=1, test_crops=1) for side in sides)
+        if not queries.ids:
+            return {}
+        return retrieval_recall(queries.vectors, queries.labels, gallery.vectors, gallery.labels, ks=[1])
 
 # %% ../../../nbs/lib/methods/vctn/train.ipynb #97eeb79c
 def plan_experiment(settings: VCTNSettings, dataset: Dataset) -> Experiment:
