@@ -6,7 +6,7 @@
 __all__ = ['SPLIT_SPELLINGS', 'SPLIT_WORD', 'Entry', 'Listing', 'UnknownFormatError', 'split_in_name', 'read_text', 'parse_json']
 
 # %% ../../nbs/lib/data/entries.ipynb #07d39e7c
-import json
+import io
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.errors import DataError
+from ..core.files import load_json, read_bytes
 from .records import Problem
 
 # %% ../../nbs/lib/data/entries.ipynb #d42a42a7
@@ -68,9 +69,7 @@ def split_in_name(path: Path) -> str | None:
 def read_text(path: Path) -> str:
     """The text of an annotation file, with every kind of line ending as a newline."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise DataError(f"{path} cannot be read: {error.strerror}.") from error
+        return io.TextIOWrapper(io.BytesIO(read_bytes(path)), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise DataError(f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8 ('CSV UTF-8').") from error
@@ -85,7 +84,4 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def parse_json(text: str, where: object) -> Any:
     """The value in JSON text, or a `DataError` that names `where` it stands."""
-    try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"{where} is not valid JSON: {error}.") from error
+    return load_json(text, where, object_pairs_hook=_without_repeats)

@@ -112,7 +112,9 @@ def _read_workbook(path: Path, is_header: IsHeader) -> Sheet | None:
             rows = enumerate((list(map(_shown, cells)) for cells in page.iter_rows()), 1)
             if page.sheet_state == "visible" and (sheet := _under_header(rows, is_header)):
                 sheets[page.title] = Sheet(sheet.header, list(sheet.rows))
-    except (OSError, zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
+    except DataError:
+        raise
+    except Exception as error:  # openpyxl raises whatever it happens to meet in a damaged file
         raise DataError(f"{path} cannot be read as an XLSX workbook: {error}.") from error
     if len(sheets) > 1:
         raise DataError(f"{path} has annotations on several sheets: {', '.join(sheets)}. Put them on one.")

@@ -11,7 +11,10 @@ import pkgutil
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import RunError
+import torch
+
+from ..core.errors import RunError, SettingsError
+from ..training.devices import pick_device
 from ..training.runs import Run
 
 # %% ../../nbs/lib/methods/load.ipynb #408e756f
@@ -25,4 +28,14 @@ def load_model(run_dir: str | Path | Run, device: str = "auto") -> Any:
     ]
     if run.method not in known:
         raise RunError(f"{run.path} holds a run of '{run.method}', but the methods here are {', '.join(known)}.")
-    return importlib.import_module(f"vidbench.methods.{run.method}.predict").load(run, device)
+    load = importlib.import_module(f"vidbench.methods.{run.method}.predict").load
+    pick_device(device)  # a wrong name is the caller's mistake, and not the run's
+    try:
+        return load(run, device)
+    except torch.OutOfMemoryError:
+        raise
+    except (SettingsError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise RunError(
+            f"{run.path} is damaged, or needs a later vidbench: its settings.json does not describe its weights. "
+            f"{type(error).__name__}: {str(error)[:300]}"
+        ) from error
