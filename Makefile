@@ -4,7 +4,7 @@ READY := .venv/.ready
 SKIP_RUNS := --skip-folder-re '^([_.]|runs$$)' # workflows that are run by hand write to nbs/runs
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test lab export lint sync
+.PHONY: setup demo test gpu lab export lint sync
 
 setup: $(READY)
 
@@ -22,6 +22,10 @@ demo: $(READY) ## Train VCTN on the built-in videos
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n-workers 2 $(SKIP_RUNS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu: $(READY) ## The GPU tests and benchmarks of all four methods; without a GPU they skip
+	$(BIN)/pytest tests/test_gpu.py
+	$(BIN)/python benchmarks/gpu.py
 
 lab: $(READY)
 	$(BIN)/jupyter lab nbs/index.ipynb

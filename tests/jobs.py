@@ -1,4 +1,4 @@
-"""Functions run in processes of their own, which can be killed and cost little to start, since torch is imported once."""
+"""Functions run in processes of their own, which can be killed. They start quickly, as torch is imported once."""
 
 import contextlib
 import multiprocessing

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 import signal
 import sys
 import time
@@ -61,7 +62,7 @@ def die_once_saved(folder):
 
 
 def test_a_dead_worker_is_explained(tmp_path, unbroken):
-    with pytest.raises(RunError, match="prepares batches died.*Lower workers"):
+    with pytest.raises(RunError, match=r"prepares batches died.*Lower workers"):
         Job(train, tmp_path, Points(partial(die_once_saved, tmp_path)), dropout=0.3, workers=1).result()
     assert_resumes(tmp_path, unbroken, from_step=STEPS_PER_EPOCH)
 
@@ -125,6 +126,18 @@ def test_divergence_stops_every_trainer_and_is_never_saved(tmp_path, trainer):
         tiny.train(trainer, tmp_path, **{"scst_lr" if trainer == "scst" else "lr": 1e37})
     for file in tmp_path.glob("checkpoint/*"):
         assert all(x.isfinite().all() for x in read_tensors(file)[0].values())
+
+
+def test_a_finished_run_is_never_overwritten(tmp_path):
+    pretrained, evaluated = (tiny.train(name, tmp_path / name, epochs=1) for name in ("vctn", "finetune"))
+    weights = (pretrained.path / "weights.safetensors").read_bytes()
+    for trainer, other in [("vctn", evaluated), ("finetune", pretrained)]:
+        with pytest.raises(RunError, match="holds another kind of run"):
+            tiny.train(trainer, other.path, epochs=1)
+    shutil.rmtree(pretrained.path / "checkpoint")
+    with pytest.raises(RunError, match="is finished, and has no checkpoint"):
+        tiny.train("vctn", pretrained.path, epochs=1)
+    assert (pretrained.path / "weights.safetensors").read_bytes() == weights
 
 
 def test_a_compiled_step_is_the_plain_one(tmp_path):

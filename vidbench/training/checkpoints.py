@@ -63,9 +63,8 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
     try:
         state, notes = read_tensors(source)
     except RunError as error:
-        outcome = (
-            "resumes from the one before" if source == path and previous(path).exists() else "trains this stage anew"
-        )
+        has_spare = source == path and previous(path).exists()
+        outcome = "resumes from the one before" if has_spare else "trains this stage anew, unless the run had finished"
         raise RunError(f"{error} Delete it, and the same run_dir {outcome}.") from error
     try:
         model.load_state_dict(within(state, "model/"))

@@ -18,7 +18,7 @@ import torch
 from accelerate.utils import broadcast_object_list, send_to_device
 from torch import nn
 
-from ..core.errors import DataError, SettingsError
+from ..core.errors import DataError, RunError, SettingsError
 from ..core.files import atomic_path
 from ..core.progress import announce, progress
 from .acceleration import accelerated
@@ -199,6 +199,8 @@ def fit(
         raise DataError("There is nothing to train on: the training split is empty.")
     plan = Plan(len(examples), settings.batch_size, epochs or settings.epochs, settings.seed, settings.micro_batch)
     work, curves = Stage(stage, task, examples, run, settings, plan, validate_first, follows(settings)), LiveCurves()
+    if (run.path / "weights.safetensors").exists() and not latest(work.checkpoint):
+        raise RunError(f"{run.path} is finished, and has no checkpoint to go on from. Choose another run_dir.")
     done = load_checkpoint(work.checkpoint, task).step
     if done < plan.steps and not work.is_follower:
         announce(f"{'Resuming' if done else 'Starting'} '{stage}' at step {done} of {plan.steps}, in {run.path}")

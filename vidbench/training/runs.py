@@ -206,6 +206,8 @@ def _refuse_changes(run: Run, settings: TrainingSettings, dataset: Dataset, fact
     advice = "To start afresh, choose another run_dir."
     if run.method != settings.method:
         raise RunError(f"{run.path} holds a run of {run.method}, not {settings.method}. {advice}")
+    if foreign := sorted(run.settings.keys() - type(settings).model_fields):
+        raise RunError(f"{run.path} holds another kind of run, which has the settings {first_few(foreign)}. {advice}")
     changes = [
         f"{name} was {run.settings[name]!r} and is now {value!r}"
         for name, value in settings.model_dump(mode="json").items()

@@ -16,6 +16,7 @@ from .model import MaskedTransformer
 from .settings import MaskedTransformerSettings
 from ...text.search import shift_right
 from ...text.vocabulary import PAD
+from ...training.sharing import Mean, whole_means
 
 # %% ../../../nbs/lib/methods/masked_transformer/losses.ipynb #625636ed
 def first_by(priority: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
@@ -24,12 +25,12 @@ def first_by(priority: Tensor, candidates: Tensor, counts: Tensor) -> Tensor:
     return candidates & (ranks < counts[:, None])
 
 # %% ../../../nbs/lib/methods/masked_transformer/losses.ipynb #8d14cbda
-def _cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+def _cross_entropy(logits: Tensor, targets: Tensor, weights: Tensor) -> Mean:
     total = functional.binary_cross_entropy_with_logits(logits, targets, weights.float(), reduction="sum")
-    return total / weights.sum().clamp(min=1)
+    return Mean(total / weights.sum().clamp(min=1), weights.sum())
 
 
-def event_loss(logits: Tensor, batch: Batch, settings: MaskedTransformerSettings) -> Tensor:
+def event_loss(logits: Tensor, batch: Batch, settings: MaskedTransformerSettings) -> Mean:
     """The loss on the logits `[B, A]` of P_e."""
     if settings.negatives == "all":
         fit = (batch.overlap - settings.negative_tiou) / (1 - settings.negative_tiou)
@@ -44,9 +45,10 @@ def losses(model: MaskedTransformer, batch: Batch, settings: MaskedTransformerSe
     """The four losses, and their weighted sum as "loss"."""
     encoded = model(batch.rows, batch.present)
     offsets = encoded.offsets[batch.positives.unbind(1)]
-    parts = {
+    offset = functional.smooth_l1_loss(offsets, batch.offsets, reduction="sum") / max(offsets.numel(), 1)
+    means = {
         "event": event_loss(encoded.event_logits, batch, settings),
-        "offset": functional.smooth_l1_loss(offsets, batch.offsets, reduction="sum") / max(offsets.numel(), 1),
+        "offset": Mean(offset, offset.new_full((), offsets.numel())),
     }
     if len(batch.words):
         windows, anchors = batch.captioned.unbind(1)
@@ -55,9 +57,11 @@ def losses(model: MaskedTransformer, batch: Batch, settings: MaskedTransformerSe
         masks = model.masks(segments, batch.anchors, probabilities, rows=batch.rows.shape[1])
         memories = [memory.of(windows) for memory in model.decoder.remember(encoded.layers, encoded.present)]
         logits, _ = model.decoder(shift_right(batch.words), memories, masks.gated)
-        parts["mask"] = _cross_entropy(masks.learned_logits, masks.binary, batch.present[windows])
-        parts["caption"] = functional.cross_entropy(logits.flatten(0, 1), batch.words.flatten(), ignore_index=PAD)
+        caption = functional.cross_entropy(logits.flatten(0, 1), batch.words.flatten(), ignore_index=PAD)
+        means["mask"] = _cross_entropy(masks.learned_logits, masks.binary, batch.present[windows])
+        means["caption"] = Mean(caption, (batch.words != PAD).sum())
     else:
-        parts["mask"] = parts["caption"] = offsets.new_zeros(())
+        means["mask"] = means["caption"] = Mean(*offsets.new_zeros(2))
+    parts = whole_means(means) if model.training else {name: mean.value for name, mean in means.items()}
     weighted = [getattr(settings, f"{name}_weight") * part for name, part in parts.items()]
     return {"loss": torch.stack(weighted).sum(), **parts}
