@@ -18,10 +18,10 @@ from vidbench.methods.localizer.train import train
 from vidbench.training.dataset import prepare_dataset
 
 
-def with_shuffled_labels(dataset: Dataset) -> Dataset:
+def with_shuffled_labels(dataset: Dataset, seed: int) -> Dataset:
     """Each training video gets another's labels, and loses its segments."""
     records = dataset.split("train")
-    labels = random.Random(0).sample([record.labels for record in records], len(records))
+    labels = random.Random(seed).sample([record.labels for record in records], len(records))
     shuffled = [replace(record, labels=other, segments=()) for record, other in zip(records, labels, strict=True)]
     return replace(dataset, records=shuffled + dataset.split("validation") + dataset.split("test"))
 
@@ -30,7 +30,7 @@ def measure(name: str, given: dict, *, shuffled: bool = False) -> float:
     """Train, print a row of the table, and return the average mAP."""
     with tempfile.TemporaryDirectory() as folder:
         settings, start = LocalizerSettings(run_dir=folder, **given), cpu_seconds()
-        dataset = with_shuffled_labels(prepare_dataset(settings, "untrimmed")) if shuffled else None
+        dataset = with_shuffled_labels(prepare_dataset(settings, "untrimmed"), settings.seed) if shuffled else None
         metrics = train(settings, dataset).metrics
     scores = [metrics["test"]["average_mAP"], metrics["test"]["mAP@0.5"], metrics["baseline"]["average_mAP"]]
     print(f"| {name} |", " | ".join(f"{100 * x:.1f}" for x in scores), f"| {cpu_seconds() - start:.0f} |", flush=True)
@@ -47,7 +47,7 @@ if __name__ == "__main__":
     given = {"data": arguments.data, **dict(setting.split("=", 1) for setting in arguments.settings)}
 
     print("| run | average mAP | mAP at 0.5 | baseline | CPU s |\n| --- | --- | --- | --- | --- |")
-    mean = statistics.fmean(measure(f"seed {seed}", given | {"seed": seed}) for seed in range(arguments.seeds))
-    print(f"| mean | {100 * mean:.1f} | | | |")
-    if arguments.shuffled:
-        measure("shuffled labels", given, shuffled=True)
+    for name, shuffled in [("true labels", False), ("shuffled labels", True)][: 1 + arguments.shuffled]:
+        seeds = range(arguments.seeds)
+        scores = [measure(f"{name}, seed {seed}", given | {"seed": seed}, shuffled=shuffled) for seed in seeds]
+        print(f"| {name}, mean | {100 * statistics.fmean(scores):.1f} | | | |")

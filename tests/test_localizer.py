@@ -76,7 +76,7 @@ def test_with_no_times_it_takes_the_same_steps_and_picks_by_classification(folde
     [
         ({"preset": "paper-thumos14", "contrast_weight": 0}, {"contrast", "stillness"}),
         ({"preset": "paper-activitynet", "guide_weight": 0, "mining_threshold": 0.5}, {"guide", "stillness"}),
-        ({"context_branch": False, "hidden_layers": 1, "snippets": 1}, set()),
+        ({"context_branch": False, "hidden_layers": 1, "snippets": 1, "precision": "bf16"}, set()),
     ],
 )
 def test_presets_and_ablations_train(folder, tmp_path, changes, absent):

@@ -47,7 +47,7 @@ class NamedDetections:
         """Words by which a user can find one detection."""
         video, label = self.videos[self.detections.videos[index]], self.labels[self.detections.labels[index]]
         start, end = self.detections.segments[index]
-        return f"{self.source}, video '{video}': the '{label}' from {start:g} to {end:g} s"
+        return f"{self.source}, video '{video}': the {label!r} from {start:g} to {end:g} s"
 
 # %% ../../nbs/lib/metrics/detection_files.ipynb #5b1d6f57
 _EXAMPLE = '{"results": {"my_video": [{"label": "dive", "score": 0.9, "segment": [2.5, 7.0]}]}}'

@@ -126,13 +126,15 @@ def true_detections(records: Sequence[Record], classes: Sequence[str]) -> Detect
 
 
 def _class_numbers(named: NamedDetections, classes: Sequence[str]) -> np.ndarray:
-    number = {name: index for index, name in enumerate(classes)}
+    """Each predicted label's index in `classes`. Letter case counts only where it tells two classes apart."""
+    numbers, folded = [], [name.casefold() for name in classes]
     for label, name in enumerate(named.labels):
-        if name not in number:
+        if name not in classes and folded.count(name.casefold()) != 1:
             hint = suggestion(name, classes) or f" The classes are {first_few(classes)}."
             first = int((named.detections.labels == label).argmax())
             raise DataError(f"{named.describe(first)} has a label that is not in the annotations.{hint}")
-    return np.array([number[name] for name in named.labels], dtype=int)
+        numbers.append(classes.index(name) if name in classes else folded.index(name.casefold()))
+    return np.array(numbers, dtype=int)
 
 
 def _notes(remarks: Mapping[str, Sequence[str]]) -> list[str]:
@@ -156,13 +158,13 @@ def score_detections(
     ids, number = match_ids(named.videos, records), {record.id: index for index, record in enumerate(timed)}
     videos = np.array([number.get(ids.get(name, ""), -1) for name in named.videos], dtype=int)
     is_untimed = np.array([name in ids and ids[name] not in number for name in named.videos], dtype=bool)
-    given = named.detections
-    numbered = replace(given, videos=videos[given.videos], labels=_class_numbers(named, known)[given.labels])
+    given, labels = named.detections, _class_numbers(named, known)
+    numbered = replace(given, videos=videos[given.videos], labels=labels[given.labels])
     remarks = {
         "Videos with no predictions count as missed": sorted(number.keys() - ids.values()),
         "Predictions for other videos count as false positives": [name for name in named.videos if name not in ids],
         "Videos with labels but no times are left out": [record.id for record in records if not is_timed(record)],
-        "Classes with no true segment are left out": sorted(set(named.labels) - true_classes),
+        "Classes with no true segment are left out": sorted({known[label] for label in labels} - true_classes),
     }
     ranked, truth = numbered[~is_untimed[given.videos]].ranked(), true_detections(timed, known)
     return DetectionScores(ranked, truth, known, list(number), parse_thresholds(tiou), _notes(remarks))

@@ -87,12 +87,15 @@ def show_run(
     settings = model.settings.model_copy(update={"features": str(features or model.settings.features)})
     scored = dataset.split("test") or dataset.split("validation")
     records = {record.id: record for record in scored or dataset.records}
+    chosen = {"view": view}  # which carries over to the next video
 
     def open_view(video_id: str, name: str | None = None) -> View:
         record = records[video_id]
         _, stored = prepare_features(settings, "untrimmed", replace(dataset, records=[record]))
         result = model.localize(video_id, record.path, stored[video_id])
-        return LocalizerView(result, record, view, [name] if name else [])
+        opened = LocalizerView(result, record, chosen["view"], [name] if name else [])
+        opened.switch.observe(lambda change: chosen.update(view=change.new), "value")
+        return opened
 
     if not has_times(scored):
         return Picker("Videos", [(" · ".join([r.id, *r.labels]), r.id) for r in records.values()], open_view)

@@ -16,7 +16,7 @@ from ..core.errors import SettingsError
 from ..core.results import Result
 from ..data.records import Dataset, Record
 from .dataset import show_dataset, show_record
-from .detections import show_detections
+from .predictions import show_predictions
 from .view import View
 
 if TYPE_CHECKING:
@@ -32,12 +32,12 @@ def _views_of(method: str) -> ModuleType:
 def show(subject: "Result | Run | Dataset | Record | str | Path", **options: Any) -> View:
     """The view of a prediction, a run or its folder, a dataset, or one record.
 
-    `options` go to a method's view. A dataset takes `predictions`, a file of detections to draw on its timelines.
+    `options` go to a method's view. A dataset takes `predictions`, any program's file, to draw on its timelines.
     """
     if isinstance(subject, Result):
         return _views_of(subject.method).show_result(subject, **options)
     if isinstance(subject, Dataset):
-        return show_detections(subject, **options) if options else show_dataset(subject)
+        return show_predictions(subject, **options) if options else show_dataset(subject)
     if isinstance(subject, Record):
         return show_record(subject, **options)
 

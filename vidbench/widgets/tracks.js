@@ -46,12 +46,13 @@ class Curves extends Track {
       for (next = i + 1; next < end && Math.round(scale.x(times[next])) === x; next++) {
         [low, high] = [Math.min(low, values[next]), Math.max(high, values[next])];
       }
-      if (this.steps && i > 0) {
+      if (this.steps && i > 0 && next === i + 1) {
         const edge = scale.x((times[i - 1] + times[i]) / 2);
         points.push([edge, values[i - 1]], [edge, values[i]]);
       }
-      points.push([x, values[i]]);
-      if (next > i + 1) points.push([x, low], [x, high], [x, values[next - 1]]);
+      const isRising = values[next - 1] > values[i];
+      points.push([x, isRising ? low : high]);
+      if (low < high) points.push([x, isRising ? high : low]);
     }
     if (!points.length) return "";
     const held = [[Math.min(0, points[0][0]), points[0][1]], ...points];
@@ -62,9 +63,11 @@ class Curves extends Track {
   draw(scale) {
     this.svg.replaceChildren();
     for (const level of this.levels) shape(this.svg, "path", { class: "vb-level", d: `M0,${this.y(level)}H${scale.width}` });
-    this.lines.forEach((values, i) => {
-      shape(this.svg, "path", { class: "vb-line", stroke: this.legend[i][1], d: this.outline(values, scale) });
-    });
+    const isCrowded = bisect(this.times, scale.end) - bisect(this.times, scale.start) > scale.width / 2;
+    for (let i = this.lines.length - 1; i >= 0; i--) {
+      const pen = { stroke: this.legend[i][1], "stroke-width": isCrowded ? 1 : 1.7 }; // hairlines paint far faster
+      shape(this.svg, "path", { class: "vb-line", ...pen, d: this.outline(this.lines[i], scale) });
+    }
   }
 
   inspect(scale, x) {

@@ -62,7 +62,7 @@ class ProposalSettings(Settings):
     nms: Literal["hard", "soft"] = "soft"
     nms_threshold: Probability = 0.5  # for hard NMS
     nms_sigma: PositiveFloat = 0.3  # for soft-NMS
-    least_score: NonNegativeFloat = 0.05  # for soft-NMS
+    least_score: NonNegativeFloat = 0.15  # for soft-NMS
     confident_score: float = 0.4  # a proposal that reaches this is reported as an action
 
     @model_validator(mode="after")
