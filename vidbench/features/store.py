@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
 
+import xxhash
 from filelock import FileLock
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -62,6 +63,10 @@ def writing(folder: Path) -> Iterator[None]:
         raise DataError(f"{folder} cannot be written to: {error.strerror}. {advice}") from error
 
 # %% ../../nbs/lib/features/store.ipynb #a1a61388
+def _stream_checksum(stream: Stream) -> str:
+    return xxhash.xxh3_64_hexdigest(stream.rows.tobytes() + stream.times.tobytes() + repr(stream.duration).encode())
+
+
 class Store:
     """The features that `recipe` made, in `folder`."""
 
@@ -143,15 +148,21 @@ class Store:
         self.record_recipe()
         for name, stream in streams.items():
             header = {"key": self.keys[name], "video_sha256": sha256, "duration": repr(stream.duration)}
+            header["checksum"] = _stream_checksum(stream)
             with writing(self.folder), atomic_path(self.file(name, entry)) as draft:
                 draft.write_bytes(save({"rows": stream.rows, "times": stream.times}, header))
 
     def read_stream(self, name: str, entry: str) -> Stream:
         try:
             with safe_open(self.file(name, entry), "np") as file:
-                return Stream(file.get_tensor("rows"), file.get_tensor("times"), float(file.metadata()["duration"]))
-        except (OSError, SafetensorError) as error:
-            raise DataError(f"{self.file(name, entry)} cannot be read: {error}. Extract again to mend it.") from error
+                header = file.metadata()
+                stream = Stream(file.get_tensor("rows"), file.get_tensor("times"), float(header["duration"]))
+            if "checksum" in header and header["checksum"] != _stream_checksum(stream):
+                raise ValueError("it is damaged")
+        except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+            path = self.file(name, entry)
+            raise DataError(f"{path} cannot be read: {error}. Delete it, and extract again.") from error
+        return stream
 
     def read(self, entry: str) -> VideoFeatures:
         streams = {name: self.read_stream(name, entry) for name in self.keys}
