@@ -11,11 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+from matplotlib.font_manager import get_font_names
+from matplotlib.text import Text
 
 from .files import atomic_path
 
 # %% ../../nbs/lib/core/figures.ipynb #4569e3f2
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442", "#000000")
+_WIDER_FONTS = (
+    *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Noto Sans Devanagari", "Noto Sans Thai"),  # Linux
+    *("Arial Unicode MS", "Microsoft YaHei", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),  # macOS, Windows
+)
 
 
 class Picture(Figure):
@@ -31,6 +37,12 @@ class Picture(Figure):
             axes.set_prop_cycle(color=COLOURS)
             axes.spines[["top", "right"]].set_visible(False)
         return grid
+
+    def draw(self, renderer: Any) -> None:
+        installed = set(get_font_names())
+        for text in self.findobj(Text):
+            text.set_fontfamily(["DejaVu Sans", *(font for font in _WIDER_FONTS if font in installed)])
+        super().draw(renderer)
 
     def save(self, path: str | Path) -> None:
         """Write the figure in the format that `path` ends in, such as .png or .pdf."""
