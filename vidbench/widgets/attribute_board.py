@@ -59,7 +59,7 @@ def _draw_attention(axes: Axes, board: dict[str, Any]) -> None:
         axes.bar(range(len(texts)), -weights, 0.9, 1 - above + weights, color=modality["colour"])
     draw_legend(axes, {modality["name"]: modality["colour"] for modality in board["modalities"]})
     axes.set_xticks(range(len(texts)), texts, fontsize=10, rotation=45 if len(texts) > 12 else 0)
-    axes.set(ylim=(0, 1), yticks=[0, 1], ylabel="attention")
+    axes.set(ylim=(0, 1), yticks=[0, 1], ylabel="attention", xmargin=0.005)
     axes.xaxis.set_inverted(board["right_to_left"])
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
@@ -146,7 +146,9 @@ class AttributeBoard(Part):
 
     def draw(self, figure: FigureBase) -> None:
         board, heights = self.board, self._heights()
-        top, *middle, attributes, lists = figure.subfigures(len(heights), height_ratios=heights, hspace=0)
+        top, *middle, attributes, lists = figure.subfigures(
+            len(heights), squeeze=False, height_ratios=heights, hspace=0
+        ).flat
         edits = ", ".join(f"{name} = {value:g}" for name, value in board["edits"])
         caption = board["beams"][board["beam"]][0] + (f"   (with {edits})" if edits else "")
         top.text(0.005, 0.5, literal(caption), va="center", fontsize=12, weight="bold")
@@ -160,5 +162,5 @@ class AttributeBoard(Part):
             _draw_attributes(axes, *column, written={word["text"] for word in board["words"]})
 
         beams, references = lists.subplots(1, 2)
-        _draw_list(beams, "Beams", [f"{score:.2f}  {caption}" for caption, score in board["beams"][:_LISTED]])
+        _draw_list(beams, "Beams", [f"{score:+.2f}  {caption}" for caption, score in board["beams"][:_LISTED]])
         _draw_list(references, "References", self.references[:_LISTED])

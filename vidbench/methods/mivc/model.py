@@ -93,7 +93,7 @@ class MIVC(nn.Module):
         """Measure the attributes from their base `rates` [K], and start each detector at those."""
         self.prior.copy_(rates)
         for *_, last in cast(Iterable[nn.Sequential], self.detectors):
-            last.bias.data.copy_(rates.logit(eps=1e-4))
+            last.get_parameter("bias").data.copy_(rates.logit(eps=1e-4))
 
     def detect(self, features: Tensor) -> Tensor:
         """The logits [N, M, K] of each modality's attributes."""

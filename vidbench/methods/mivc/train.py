@@ -105,7 +105,8 @@ class Training:
 
     def plot_attributes(self, most: int = 40) -> Picture:
         """The commonest attributes, and how many training videos have each."""
-        names, shares = self.attributes[:most], (self.targets[:, :most] > 0).float().mean(dim=0)
+        shares, order = (self.targets[:, :most] > 0).float().mean(dim=0).sort(descending=True, stable=True)
+        names = [self.attributes[index] for index in order.tolist()]
         picture = Picture(9, 2.6)
         axes = picture.panels()
         axes.bar(range(len(names)), 100 * shares.numpy())
