@@ -1,4 +1,4 @@
-"""The localizer's test mAP on a dataset with timed segments, over seeds, and with its training labels shuffled.
+"""The localizer's test mAP on a dataset with timed segments, over seeds, and with its labels shuffled.
 
 python benchmarks/localizer_accuracy.py DATA
 python benchmarks/localizer_accuracy.py DATA --seeds 1 --no-shuffled preset=paper-thumos14 epochs=30
@@ -18,22 +18,29 @@ from vidbench.methods.localizer.train import train
 from vidbench.training.dataset import prepare_dataset
 
 
-def with_shuffled_labels(dataset: Dataset, seed: int) -> Dataset:
-    """Each training video gets another's labels, and loses its segments."""
-    records = dataset.split("train")
-    labels = random.Random(seed).sample([record.labels for record in records], len(records))
-    shuffled = [replace(record, labels=other, segments=()) for record, other in zip(records, labels, strict=True)]
-    return replace(dataset, records=shuffled + dataset.split("validation") + dataset.split("test"))
+SHUFFLED = {"true labels": (), "training shuffled": ("train",), "validation shuffled too": ("train", "validation")}
 
 
-def measure(name: str, given: dict, *, shuffled: bool = False) -> float:
-    """Train, print a row of the table, and return the average mAP."""
+def with_shuffled_labels(dataset: Dataset, splits: tuple[str, ...], seed: int) -> Dataset:
+    """Each video in `splits` gets the labels of another in its split, and loses its segments."""
+    records = [record for record in dataset.records if record.split not in splits]
+    for own in map(dataset.split, splits):
+        others = random.Random(seed).sample(own, len(own))
+        records += [
+            replace(record, labels=other.labels, segments=()) for record, other in zip(own, others, strict=True)
+        ]
+    return replace(dataset, records=records)
+
+
+def measure(name: str, given: dict) -> float:
+    """Train with the labels called `name`, print a row of the table, and return the average mAP."""
     with tempfile.TemporaryDirectory() as folder:
         settings, start = LocalizerSettings(run_dir=folder, **given), cpu_seconds()
-        dataset = with_shuffled_labels(prepare_dataset(settings, "untrimmed"), settings.seed) if shuffled else None
+        dataset = with_shuffled_labels(prepare_dataset(settings, "untrimmed"), SHUFFLED[name], settings.seed)
         metrics = train(settings, dataset).metrics
     scores = [metrics["test"]["average_mAP"], metrics["test"]["mAP@0.5"], metrics["baseline"]["average_mAP"]]
-    print(f"| {name} |", " | ".join(f"{100 * x:.1f}" for x in scores), f"| {cpu_seconds() - start:.0f} |", flush=True)
+    cells = [f"{name}, seed {settings.seed}", *(f"{100 * x:.1f}" for x in scores), f"{cpu_seconds() - start:.0f}"]
+    print("|", " | ".join(cells), "|", flush=True)
     return scores[0]
 
 
@@ -47,7 +54,6 @@ if __name__ == "__main__":
     given = {"data": arguments.data, **dict(setting.split("=", 1) for setting in arguments.settings)}
 
     print("| run | average mAP | mAP at 0.5 | baseline | CPU s |\n| --- | --- | --- | --- | --- |")
-    for name, shuffled in [("true labels", False), ("shuffled labels", True)][: 1 + arguments.shuffled]:
-        seeds = range(arguments.seeds)
-        scores = [measure(f"{name}, seed {seed}", given | {"seed": seed}, shuffled=shuffled) for seed in seeds]
+    for name in SHUFFLED if arguments.shuffled else ["true labels"]:
+        scores = [measure(name, given | {"seed": seed}) for seed in range(arguments.seeds)]
         print(f"| {name}, mean | {100 * statistics.fmean(scores):.1f} | | | |")

@@ -115,7 +115,7 @@ def test_mistakes_are_named(folder, run, tmp_path):
 
 def test_a_moved_run_predicts_from_a_raw_video(tmp_path, monkeypatch):
     table = write_demo(tmp_path / "data", "untrimmed", (2, 0, 1))
-    settings = {"features": "appearance", "feature_step": 1, "epochs": 2, "validation_fraction": 0}
+    settings = {"features": "appearance", "feature_step": 1, "epochs": 2, "validation_fraction": 0, "least_score": 0}
     trained = train(LocalizerSettings(data=table, run_dir=tmp_path / "run", **settings))
     [(video_id, expected)] = trained.predictions["results"].items()
     video = shutil.move(tmp_path / f"data/videos/{video_id}.mp4", tmp_path / "été à la plage.mp4")

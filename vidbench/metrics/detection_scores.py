@@ -54,7 +54,7 @@ class DetectionScores:
     def ap(self) -> dict[str, list[float]]:
         """AP at each threshold, for the classes that have true segments."""
         table = np.array([average_precision(self.ranked.labels, hits, self.true_counts) for hits in self.hits])
-        return {self.classes[label]: table[:, label].tolist() for label in np.flatnonzero(self.true_counts)}
+        return {self.classes[label]: table[:, label].tolist() for label in self.true_counts.nonzero()[0].tolist()}
 
     @property
     def map(self) -> list[float]:

@@ -22,7 +22,7 @@ def _expand(part: str) -> list[Decimal]:
     first, step, last = map(Decimal, part.split(":"))
     if step <= 0 or last < first or (last - first) % step:
         raise ValueError(part)
-    return [first + step * i for i in range(int(min((last - first) / step, MOST_THRESHOLDS)) + 1)]
+    return [first + step * i for i in range(min(int((last - first) // step), MOST_THRESHOLDS) + 1)]
 
 
 def parse_thresholds(given: str | float | Iterable[float], name: str = "tiou") -> tuple[float, ...]:

@@ -33,7 +33,8 @@ def duration_of(record: Record) -> float:
     if record.path:
         with Video(record.path) as video:
             return video.duration
-    return max((span.end for spans in (record.segments, *record.references) for span in spans), default=0)
+    event_ends = [event.end for events in record.references for event in events]
+    return max([0, *event_ends, *(segment.end for segment in record.segments)])
 
 
 def show_record(record: Record) -> View:

@@ -45,6 +45,9 @@ export default {
 
     model.on("change:shelves", draw);
     draw();
-    return () => pictures.forEach((url) => URL.revokeObjectURL(url));
+    return () => {
+      root.replaceChildren(); // which leaves nothing to load
+      pictures.forEach((url) => URL.revokeObjectURL(url));
+    };
   },
 };

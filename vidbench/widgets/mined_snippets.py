@@ -54,7 +54,7 @@ class MinedSnippets(View):
         self._keep_consistent()
 
         preview, self.summary = player.preview, Text()
-        self.gallery = Gallery(preview and (lambda snippet: preview.stills([self.times[snippet]])[0]))
+        self.gallery = Gallery((lambda snippet: preview.stills([self.times[snippet]])[0]) if preview else None)
         self.map = Scatter(Points("", np.zeros((1, 2)), np.zeros(1), {"": GREY}))
         self.gallery.layout.flex, self.map.layout.flex = "0 1 540px", "1 1 300px"
         for part in (self.gallery, self.map):

@@ -111,6 +111,12 @@ class Player {
     timeline.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
 
+  /** Stop, and say no more to the kernel, whose side of the widget may be gone. */
+  close() {
+    this.video.onpause = this.video.onseeking = this.video.ontimeupdate = null;
+    this.video.pause();
+  }
+
   // Time
 
   seek(time) {
@@ -263,7 +269,7 @@ export default {
     const stopWatching = whenResized(player.root, () => player.draw());
     return () => {
       stopWatching();
-      player.video.pause();
+      player.close();
     };
   },
 };

@@ -65,13 +65,13 @@ class Scatter(Part):
 
     def draw(self, figure: FigureBase) -> None:
         points, axes = self.points, figure.subplots(subplot_kw={"xticks": [], "yticks": [], "facecolor": "#F4F4F4"})
-        size = 5 if len(points.kinds) > 1000 else 18
+        (x, y), size = points.positions.T, 5 if len(points.kinds) > 1000 else 18
         dots = [
-            axes.scatter(*points.positions[points.kinds == kind].T, s=size, color=colour, linewidths=0, zorder=-kind)
+            axes.scatter(x[points.kinds == kind], y[points.kinds == kind], s=size, color=colour, lw=0, zorder=-kind)
             for kind, colour in enumerate(points.legend.values())
         ]
         if points.selected is not None:
-            axes.scatter(*points.positions[points.selected], s=120, facecolors="none", edgecolors="black")
+            axes.scatter(x[points.selected], y[points.selected], s=120, facecolors="none", edgecolors="black")
         axes.spines[:].set_visible(False)
         axes.set_title(literal(points.title), loc="left", fontsize=9, pad=3)
         style = {"frameon": False, "fontsize": 8, "handletextpad": 0.1, "columnspacing": 0.8, "borderaxespad": 0}

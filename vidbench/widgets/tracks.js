@@ -65,7 +65,7 @@ class Curves extends Track {
     for (const level of this.levels) shape(this.svg, "path", { class: "vb-level", d: `M0,${this.y(level)}H${scale.width}` });
     const isCrowded = bisect(this.times, scale.end) - bisect(this.times, scale.start) > scale.width / 2;
     for (let i = this.lines.length - 1; i >= 0; i--) {
-      const pen = { stroke: this.legend[i][1], "stroke-width": isCrowded ? 1 : 1.7 }; // hairlines paint far faster
+      const pen = { stroke: this.legend[i][1], "stroke-width": isCrowded ? 1 : 1.7 };
       shape(this.svg, "path", { class: "vb-line", ...pen, d: this.outline(this.lines[i], scale) });
     }
   }

@@ -11,7 +11,7 @@ import html
 import io
 import textwrap
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
@@ -165,6 +165,8 @@ def close_all(widget: ipywidgets.Widget) -> None:
 
 class View(ipywidgets.VBox):
     """Widgets from top to bottom, which can be saved as a figure."""
+
+    children: Sequence[ipywidgets.Widget]
 
     def figure(self) -> Picture:
         """The view as it is now."""

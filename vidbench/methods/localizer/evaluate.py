@@ -66,7 +66,8 @@ def score_splits(
 ) -> tuple[dict[str, dict[str, Any]], dict[str, Any]]:
     """The scores of each split that has videos and then of the baseline, and the predictions for the last split."""
     metrics: dict[str, dict[str, Any]] = {}
-    baseline, entries = {}, {}
+    entries: dict[str, Any] = {}
+    baseline = {}
     for name, records in splits.items():
         if not records:
             continue
