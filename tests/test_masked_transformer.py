@@ -127,7 +127,7 @@ def test_as_many_negatives_are_chosen_as_positives(negatives):
     _, examples, settings = two_windows(negatives)
     batch = examples.batch([0, 1], epoch=0)
     logits = torch.randn(batch.negative.shape, generator=torch.Generator().manual_seed(0), requires_grad=True)
-    lowered = torch.autograd.grad(event_loss(logits, batch, settings), logits)[0] > 0
+    lowered = torch.autograd.grad(event_loss(logits, batch, settings).value, logits)[0] > 0
     assert lowered.sum(1).tolist() == [len(batch.positives), settings.samples] and batch.negative[lowered].all()
     are_hardest = logits[0, lowered[0]].min() > logits[0, batch.negative[0] & ~lowered[0]].max()
     assert are_hardest == (negatives == "hardest")
@@ -209,6 +209,7 @@ def test_the_article_recipe_starts_from_another_run(run, published, tmp_path):
     same = {
         "neighbours": run.settings["neighbours"],
         "focus": True,
+        "shortcut": True,
         "anchor_lengths": run.facts["layout"]["anchor_lengths"],
     }
     assert train(MaskedTransformerSettings(**given, **same)).metrics["test"]["F1"] > 0.8

@@ -22,6 +22,9 @@ def neighbour_similarity(rows: Tensor, reach: int) -> Tensor:
     return cosines.unfold(-1, 2 * reach + 1, 1).diagonal(dim1=1, dim2=2).mT
 
 # %% ../../../nbs/lib/methods/masked_transformer/encoder.ipynb #80e41dfc
+_LIKENESS_GAIN = 4  # cosines are small beside standardised features, and would be drowned by them
+
+
 class VideoEncoder(nn.Module):
     """Rows of features, their streams side by side, to the outputs of each layer."""
 
@@ -54,13 +57,16 @@ class VideoEncoder(nn.Module):
             nn.TransformerEncoderLayer(width, heads, feed_forward, dropout, batch_first=True) for _ in range(layers)
         )
 
+    def standardize(self, rows: Tensor) -> Tensor:
+        return (rows - self.mean) / self.deviation
+
     def embed(self, rows: Tensor, present: Tensor) -> Tensor:
-        streams = ((rows - self.mean) / self.deviation * present[..., None]).split(self.stream_widths, dim=-1)
+        streams = (self.standardize(rows) * present[..., None]).split(self.stream_widths, dim=-1)
         hidden = torch.cat([project(stream) for project, stream in zip(self.projections, streams, strict=True)], -1)
         hidden = self.feature_dropout(hidden).relu()
         if self.likeness is not None:
             cosines = torch.cat([neighbour_similarity(stream, self.neighbours) for stream in streams], dim=-1)
-            hidden = hidden + self.likeness(cosines)
+            hidden = hidden + self.likeness(_LIKENESS_GAIN * cosines)
         positions = torch.arange(rows.shape[1], device=rows.device)
         return self.dropout(hidden + position_codes(positions, self.width))
 

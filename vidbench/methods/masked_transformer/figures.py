@@ -8,6 +8,7 @@ __all__ = ['plot_anchors', 'describe_model', 'compare_controls']
 # %% ../../../nbs/lib/methods/masked_transformer/figures.ipynb #6c972c33
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from ...core.figures import COLOURS, Picture
 from .anchors import make_anchors
@@ -32,12 +33,14 @@ def describe_model(experiment: Experiment) -> pd.DataFrame:
     """The parts of the model, and their sizes."""
     model, layout = experiment.model, experiment.model.layout
     anchors = len(make_anchors(layout.anchor_lengths, layout.window))
-    parts = {
+    parts: dict[str, tuple[nn.Module, str]] = {
         "encoder": (model.encoder, f"{' and '.join(layout.streams)} to a width of {model.encoder.width}"),
         "proposal heads": (model.heads, f"{anchors:,} anchors of {len(model.heads)} lengths"),
         "mask network": (model.masks, f"windows of {layout.window} rows"),
         "caption decoder": (model.decoder, f"{len(experiment.vocabulary.words):,} words"),
     }
+    if model.shortcut is not None:
+        parts["shortcut"] = (model.shortcut, "from the features to the decoder")
     rows = {name: (text, sum(each.numel() for each in part.parameters())) for name, (part, text) in parts.items()}
     return pd.DataFrame.from_dict(rows, "index", columns=["size", "parameters"])
 

@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 class Encoded:
     """B windows of T rows, and what the heads make of their A anchors, in the order of `make_anchors`."""
 
-    layers: list[Tensor]  # [B, T, width] each
+    layers: list[Tensor]  # [B, T, width] each: what the decoder reads
     present: Tensor  # [B, T], false on padding
     event_logits: Tensor  # [B, A]
     offsets: Tensor  # [B, A, 2]
@@ -57,11 +57,20 @@ class MaskedTransformer(nn.Module):
         self.heads = nn.ModuleDict({str(k): ProposalHead(k, settings.width) for k in layout.anchor_lengths})
         self.masks = MaskNetwork(layout.window, settings.width)
         self.decoder = CaptionDecoder(vocabulary_size, focus=settings.focus, **sizes)
+        self.shortcut = None
+        if settings.shortcut:
+            projection = nn.Linear(sum(layout.streams.values()), settings.width)
+            self.shortcut = nn.Sequential(
+                nn.Dropout(settings.feature_dropout), projection, nn.LayerNorm(settings.width)
+            )
 
     def forward(self, rows: Tensor, present: Tensor) -> Encoded:
         """`rows` `[B, T, D]` must be padded to the longest anchor, as `pad` does."""
         layers = self.encoder(rows, present)
         proposed = torch.cat([head(layers[-1]) for head in self.heads.values()], dim=1).float()
+        if self.shortcut is not None:
+            content = self.shortcut(self.encoder.standardize(rows))
+            layers = [layer + content for layer in layers]
         return Encoded(layers, present, proposed[..., 0], proposed[..., 1:])
 
 

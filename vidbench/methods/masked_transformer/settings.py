@@ -22,6 +22,7 @@ _PUBLISHED: dict[str, Any] = {
     "heads": 8,
     "neighbours": 0,
     "focus": False,
+    "shortcut": False,
     "standardize": False,
     "window": 480,
     "row_step": 1,
@@ -88,8 +89,9 @@ class MaskedTransformerSettings(FeatureSettings):
     layers: PositiveInt = 2  # of the encoder, and of the decoder
     neighbours: NonNegativeInt = 24  # each row is told its likeness to so many on either side; 0 as in the paper
     focus: bool = True  # masked rows take almost no share of the decoder's attention; false as in the paper
+    shortcut: bool = True  # the decoder also reads the features themselves; false as in the paper
     dropout: ProperFraction = 0.1
-    feature_dropout: ProperFraction = 0.3  # raise it if the training loss falls and the validation scores don't
+    feature_dropout: ProperFraction = 0.5  # raise it if the training loss falls and the validation scores don't
 
     tokenizer: Tokenizer = "words"
     min_count: PositiveInt = 2  # rarer words are unknown, and never written
@@ -108,7 +110,7 @@ class MaskedTransformerSettings(FeatureSettings):
     mask_weight: NonNegativeFloat = 1
     event_weight: NonNegativeFloat = 4
 
-    epochs: PositiveInt = 30
+    epochs: PositiveInt = 16
     batch_size: PositiveInt = 8  # windows, each with all its events
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: PositiveFloat = 2e-3

@@ -6,7 +6,6 @@
 __all__ = ['DenseCaptioning', 'train']
 
 # %% ../../../nbs/lib/methods/masked_transformer/train.ipynb #28c8f38d
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,7 +70,7 @@ class DenseCaptioning(Task):
             total += float(self(send_to_device(batch, self.model.threshold.device))["caption"]) * len(batch.words)
             events += len(batch.words)
         caption_loss = total / max(events, 1)
-        return {"F1": f1, "caption": caption_loss, "merit": f1 * math.exp(-caption_loss)}
+        return {"F1": f1, "caption": caption_loss, "merit": f1 / (1 + caption_loss)}
 
 # %% ../../../nbs/lib/methods/masked_transformer/train.ipynb #ec76e59f
 def _submission(predictions: Predictions) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from ...text.vocabulary import Vocabulary
 from ...training.runs import Run
 
 # %% ../../../nbs/lib/methods/masked_transformer/transfer.ipynb #d5c2e95c
-_SHARED = ("width", "feed_forward", "heads", "layers", "neighbours", "focus", "tokenizer")
+_SHARED = ("width", "feed_forward", "heads", "layers", "neighbours", "focus", "shortcut", "tokenizer")
 
 
 def earlier_run(settings: MaskedTransformerSettings, dataset: Dataset) -> Run:
