@@ -17,7 +17,6 @@ from vidbench.methods.localizer.settings import LocalizerSettings
 from vidbench.methods.localizer.train import train
 from vidbench.training.dataset import prepare_dataset
 
-
 SHUFFLED = {"true labels": (), "training shuffled": ("train",), "validation shuffled too": ("train", "validation")}
 
 
