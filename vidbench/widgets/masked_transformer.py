@@ -26,7 +26,7 @@ from ..training.runs import Run
 from .picker import Picker
 from .player import Player
 from .tracks import Curves, Spans, Track
-from .view import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Text, View, controls
+from .view import BLUE, GREEN, GREY, PURPLE, RED, SKY, Text, View, controls
 
 # %% ../../nbs/lib/widgets/masked_transformer.ipynb #2bb4e39e
 def _tracks_of(event: CaptionedEvent, duration: float) -> list[Track]:
@@ -36,7 +36,7 @@ def _tracks_of(event: CaptionedEvent, duration: float) -> list[Track]:
     )
     step = np.diff(event.times).mean() if len(event.times) > 1 else duration
     times = np.concatenate([[event.times[0] - step], event.times, [event.times[-1] + step]])
-    colours = {"binary": GREY, "learned": ORANGE, "gated": RED}
+    colours = {"binary": GREY, "learned": SKY, "gated": RED}
     lines = {name: np.pad(getattr(event, name), 1) for name in colours}
     return [correction, Curves("masks", times, lines, colours=colours, steps=True, height=110)]
 
@@ -53,7 +53,7 @@ def _account_of(event: CaptionedEvent, truth: Sequence[Event], given: bool) -> s
     return "\n".join(lines)
 
 # %% ../../nbs/lib/widgets/masked_transformer.ipynb #672dd07b
-_PROPOSALS, _RUNNERS_UP = "proposals", 20
+_PROPOSALS, _RUNNERS_UP = "proposals", 12
 
 
 class ProposalMasks(View):
@@ -64,7 +64,9 @@ class ProposalMasks(View):
         self.proposed, self.selected = result.events, 0
         self.given: list[CaptionedEvent] = []
         self.player, self.caption, self.account = Player(result.path, result.duration), Text(bold=True), Text()
-        self.more = ipywidgets.Checkbox(description=f"Show the best {_RUNNERS_UP} proposals", indent=False)
+        self.more = ipywidgets.Checkbox(
+            description=f"Show the best {_RUNNERS_UP} proposals", indent=False, layout={"width": "auto"}
+        )
         self.clear = ipywidgets.Button(description="Clear my segments", layout={"width": "auto"})
         hint = ipywidgets.Label("Click a proposal to play it. Drag along the proposals to caption any segment.")
         super().__init__([self.player, self.caption, self.account, controls(self.more, self.clear, hint)])
@@ -83,13 +85,13 @@ class ProposalMasks(View):
     def select(self, index: int) -> None:
         """Show the masks and the caption of `events[index]`."""
         self.selected, events = index, self.events
-        kinds = ["proposed"] * len(self.proposed) + ["yours"] * len(self.given)
+        kinds = ["the model's"] * len(self.proposed) + ["yours"] * len(self.given)
         bars = Spans(
             _PROPOSALS,
             segments_of(event.cue for event in events),
             [event.caption for event in events],
             kinds,
-            legend={"proposed": BLUE, "yours": PURPLE} if self.given else {"proposed": BLUE},
+            legend={"the model's": BLUE, "yours": PURPLE} if self.given else {"the model's": BLUE},
             selected=index if events else None,
             plays=True,
             draggable=True,
