@@ -55,7 +55,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(trainer, tmp_path):
 
     rng, kills = random.Random(trainer), 0
     while kills < KILLS:
-        moment = rng.uniform(0.2, 1) * seconds  # in CPU time, so that a busy machine doesn't bring them all forward
+        moment = rng.uniform(0.1, 1) * seconds  # in CPU time, so that a busy machine doesn't bring them all forward
         job = Job(work, trainer, folder := tmp_path / f"killed at {moment}")
         wait_until(lambda job=job, moment=moment: job.cpu_seconds() >= moment)
         if job.kill():

@@ -7,6 +7,7 @@ __all__ = ['PATIENCE', 'START_METHOD', 'launched_from_outside', 'follows', 'leav
 
 # %% ../../nbs/lib/training/launcher.ipynb #7c729623
 import logging
+import multiprocessing
 import os
 import pickle
 import signal
@@ -75,6 +76,7 @@ def leave_group() -> None:
 # %% ../../nbs/lib/training/launcher.ipynb #5e21b9c7
 def _work_in_child(settings: TrainingSettings, folder: Path, threads: int) -> None:
     end_with_parent()
+    multiprocessing.set_start_method(None, force=True)  # or each loader worker would be spawned too, and import torch
     os.environ["OMP_NUM_THREADS"] = str(threads)
     torch.set_num_threads(threads)
     if settings.machines == 1:

@@ -39,7 +39,7 @@ def _checksum(state: Mapping[str, Tensor], notes: str) -> str:
     digest = xxhash.xxh3_64(notes.encode())
     for name in sorted(state):
         digest.update(name.encode())
-        digest.update(state[name].flatten().view(torch.uint8).numpy())
+        digest.update(state[name].flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

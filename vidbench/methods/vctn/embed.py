@@ -49,7 +49,8 @@ class Embedded(NamedTuple):
 def embed(encoder: TwoStreamEncoder, sampler: ViewSampler, machine: MachineSettings) -> Embedded:
     """The embeddings of the fixed views in `sampler`. `encoder` must be in eval mode."""
     device = encoder.statistics.device
-    rows, shown, skipped = [torch.empty(0, encoder.num_features)], [], {}
+    rows, shown = [torch.empty(0, encoder.num_features)], []
+    skipped: dict[str, str] = {}
     for views in _batches(sampler, machine, device, "Embedding"):
         snippets = torch.cat([views.snippets(view) for view in range(views.pixels.shape[1])], dim=1)
         with autocast(device, machine.precision):

@@ -24,7 +24,7 @@ UNLABELLED = -1
 
 def class_numbers(records: Sequence[Record], classes: Sequence[str]) -> Tensor:
     """Each video's place in `classes`, or `UNLABELLED`."""
-    numbers = {(name,): number for number, name in enumerate(classes)}
+    numbers: dict[tuple[str, ...], int] = {(name,): number for number, name in enumerate(classes)}
     return torch.tensor([numbers.get(record.labels, UNLABELLED) for record in records], dtype=torch.long)
 
 
@@ -65,7 +65,7 @@ class Embeddings:
     @classmethod
     def load(cls, run: Run) -> Self:
         tensors, notes = read_tensors(run.path / "embeddings.safetensors")
-        return cls(**notes, **tensors)
+        return cls(notes["ids"], notes["splits"], tensors["labels"], tensors["vectors"])
 
 # %% ../../../nbs/lib/methods/vctn/scores.ipynb #72926b49
 def fit_probe(embeddings: Embeddings, classes: int) -> nn.Linear:
