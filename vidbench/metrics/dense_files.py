@@ -58,7 +58,7 @@ def read_cues(predictions: str | Path | Mapping[str, Any]) -> dict[str, list[Cue
                 place = f"{source_of(predictions)}, '{video}', entry {number}"
                 raise DataError(f"{place}: there is no sentence. Predictions look like {_EXAMPLE}.")
     return {
-        video: [Cue(*entry.timestamp, entry.sentence or "", entry.score) for entry in entries]
+        video: [Cue(entry.timestamp[0], entry.timestamp[1], entry.sentence or "", entry.score) for entry in entries]
         for video, entries in videos.items()
     }
 
@@ -81,7 +81,8 @@ def read_case(
     """The truth, and the predictions by its ids. Left out, `split` is the one predicted."""
     named = read_cues(predictions)
     records = predicted_split(load_truth([truth] if isinstance(truth, str | Path) else truth, split), named)
-    ids, names = match_ids(named, records), {}
+    ids = match_ids(named, records)
+    names: dict[str, str] = {}
     for name, video in ids.items():
         if names.setdefault(video, name) != name:
             raise DataError(f"{source_of(predictions)}: '{names[video]}' and '{name}' are one video. Keep one of them.")

@@ -47,7 +47,7 @@ def _account_of(event: CaptionedEvent, truth: Sequence[Event], given: bool) -> s
     lines = [f"{span} · {source} · anchor {anchor}"]
     overlaps = tiou(segments_of(truth), (event.start, event.end))
     if overlaps.any():
-        lines.append(f"Nearest true event (tIoU {overlaps.max():.2f}): {truth[overlaps.argmax()].caption.strip()}")
+        lines.append(f"Nearest true event (tIoU {overlaps.max():.2f}): {truth[int(overlaps.argmax())].caption.strip()}")
     elif truth:
         lines.append("It overlaps no true event.")
     return "\n".join(lines)

@@ -79,7 +79,7 @@ def equal_split_baseline(training: Sequence[Record], records: Sequence[Record], 
         cuts = np.linspace(0, video.duration, parts + 1)
         segments = np.stack([cuts[:-1], cuts[1:]], axis=1)
         nearest = ((np.stack(_mean_rows(video, segments)) - centre) @ known.T).argmax(1)
-        predictions[record.id] = [Cue(*span, captions[i]) for span, i in zip(segments.tolist(), nearest, strict=True)]
+        predictions[record.id] = list(map(Cue, cuts[:-1].tolist(), cuts[1:].tolist(), [captions[i] for i in nearest]))
     return predictions
 
 # %% ../../../nbs/lib/methods/masked_transformer/evaluate.ipynb #b39fe373

@@ -95,7 +95,8 @@ class Reading:
     @torch.no_grad()
     def describe(self, proposals: Proposals, max_words: int, beams: int = 1) -> list[Description]:
         """A description of each of `proposals`, in their order."""
-        members, described = defaultdict(list), {}
+        members = defaultdict(list)
+        described: dict[int, Description] = {}
         for number, window in enumerate(proposals.windows):
             members[window].append(number)
         for window, numbers in members.items():

@@ -67,7 +67,7 @@ def short_list(proposals: Proposals, threshold: float) -> Proposals:
     """A few proposals that don't overlap, in order of time."""
     likely = proposals[proposals.probabilities > threshold]
     if not len(likely):
-        return proposals[proposals.probabilities.argmax(keepdims=True)]
+        return proposals[proposals.probabilities.argmax(0, keepdims=True)]
     cores = likely.segments + np.diff(likely.segments) * (0.1, -0.1)
     order = best_schedule(cores, likely.probabilities - threshold)
     chosen, cores = likely[order], cores[order]
