@@ -45,7 +45,7 @@ class TwoStreamEncoder(nn.Module):
         self.num_features = sum(self.widths)
         self.statistics: Tensor  # [stream, mean or deviation, colour]
         self.register_buffer("statistics", torch.stack([self.spatial.statistics(), self.temporal.statistics()]))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def start_from(self, spatial_weights: str, temporal_weights: str) -> None:
         """Load pretrained weights into either stream: "timm", the path of a file, or "" for none."""
