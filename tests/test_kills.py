@@ -7,6 +7,8 @@ import time
 import pytest
 import tiny
 from jobs import Job, wait_until
+from safetensors import safe_open
+from safetensors.torch import load_file
 
 from vidbench.features.extract import ExtractionSettings, extract_features
 from vidbench.training import loop
@@ -33,8 +35,8 @@ def contents(folder):
     def read(file):
         if file.suffix != ".safetensors":
             return file.read_bytes()
-        state, notes = read_tensors(file)  # the order of its header's keys varies
-        return notes, {name: x.float().numpy().tobytes() for name, x in state.items()}
+        with safe_open(file, "pt") as opened:  # the order of its header's keys varies
+            return opened.metadata(), {name: x.double().numpy().tobytes() for name, x in load_file(file).items()}
 
     files = (file for file in folder.rglob("[!.]*") if file.is_file() and file.parent.name != ".locks")
     return {str(file.relative_to(folder)): read(file) for file in files}
