@@ -27,6 +27,7 @@ _QUICK_SIZES = {"clips": (12, 4, 4), "untrimmed": (4, 2, 3)}
 _QUICK = {
     **{"preset": "demo", "epochs": 1, "features": DEMO_FEATURES, "snapshots": 1, "segments": 2, "test_crops": 1},
     **{"least_steps": 1, "scst_epochs": 1, "scoring_tokenizer": "words", "min_count": 1, "max_words": 6},
+    "least_score": 0,
 }
 Kind = TypeVar("Kind", bound=TrainingSettings)
 
