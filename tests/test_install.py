@@ -88,6 +88,5 @@ def test_init_then_train_then_predict(installed, tmp_path):
     [run] = work.glob("runs/*")
     video = Path(choices["data"]).with_name("videos") / "untrimmed_008.mp4"
     proposals = json.loads(call(vidbench, "predict", run.rename(tmp_path / "moved"), video, cwd=tmp_path))
-    assert proposals == {
-        video.stem: json.loads((tmp_path / "moved/predictions.json").read_text())["results"][video.stem]
-    }
+    scored = json.loads((tmp_path / "moved/predictions.json").read_text())["results"]
+    assert proposals == {video.stem: scored[video.stem]} and scored[video.stem]

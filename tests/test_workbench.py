@@ -121,7 +121,9 @@ def imported(tmp_path_factory):
     (folder / "labels.csv").write_text("video,label\n" + "".join(f"v{n},{'ab'[n % 2]}\n" for n in range(20)))
     shared = {"data": folder / "labels.csv", "features": folder / "features", "feature_step": 1, "test_fraction": 0.5}
     runs = [
-        train_localizer(LocalizerSettings(**shared, epochs=1, seed=seed, run_dir=folder / f"seed-{seed}"))
+        train_localizer(
+            LocalizerSettings(**shared, epochs=1, least_score=0, seed=seed, run_dir=folder / f"seed-{seed}")
+        )
         for seed in (0, 1)
     ]
     return runs, folder / "features"

@@ -21,5 +21,6 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to pu
     folder = folder.expanduser()
     for name, is_new in copy_workflows(folder).items():
         typer.echo(f"wrote {folder / name}" if is_new else f"kept  {folder / name}, which was there already")
-    steps = [f"cd {shlex.quote(str(folder))}", *["pip install jupyterlab"] * (find_spec("jupyterlab") is None)]
+    steps = [] if folder.samefile(".") else [f"cd {shlex.quote(str(folder))}"]
+    steps += [] if find_spec("jupyterlab") else ["pip install jupyterlab"]
     typer.echo("\n    ".join(["\nFor the tour:", *steps, "jupyter lab index.ipynb"]))

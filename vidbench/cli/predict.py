@@ -72,7 +72,7 @@ def predict(
     """Label, localize or caption videos with a trained run."""
     from vidbench.core.results import format_results, save_results
     from vidbench.data.records import first_few
-    from vidbench.experiments.predictions import name_videos, predict_videos
+    from vidbench.experiments.predictions import explain_empty, name_videos, predict_videos
 
     named = name_videos(videos or [], features or [])
     path = Path(out).expanduser() if out else None
@@ -91,6 +91,8 @@ def predict(
         save_results(results, path, chosen)
     elif results:
         typer.echo(format_results(results, chosen).encode(), nl=False)  # UTF-8, whatever the terminal's encoding
+    if remark := explain_empty(results, chosen):
+        typer.echo(remark, err=True)
     if faults:
         summary = [f"{len(faults):,} of the {len(named):,} videos have no result."] * (len(named) > 1)
         raise DataError(first_few([*summary, *faults], most=21, separator="\n"))

@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 
 # %% ../../nbs/lib/widgets/show.ipynb #a8e52293
 def _views_of(method: str) -> ModuleType:
-    if not method.isidentifier() or not importlib.util.find_spec(name := f"vidbench.widgets.{method}"):
+    if not method.isidentifier():
         raise SettingsError(f"There is no view for the method '{method}'.")
-    return importlib.import_module(name)
+    name = f"vidbench.widgets.{method}"
+    return importlib.import_module(name if importlib.util.find_spec(name) else "vidbench.widgets.plain")
 
 
 def show(subject: "Result | Run | Dataset | Record | str | Path", **options: Any) -> View:

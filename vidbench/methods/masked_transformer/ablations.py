@@ -20,14 +20,10 @@ def negatives(settings: MaskedTransformerSettings) -> dict[str, dict]:
 
 
 def additions(settings: MaskedTransformerSettings) -> dict[str, dict]:
-    """Likeness to neighbouring rows, and focused attention."""
-    neighbours = settings.neighbours or MaskedTransformerSettings(preset="small").neighbours
-    return {
-        "neither": {"neighbours": 0, "focus": False},
-        "neighbours": {"neighbours": neighbours, "focus": False},
-        "focus": {"neighbours": 0, "focus": True},
-        "neighbours + focus": {"neighbours": neighbours, "focus": True},
-    }
+    """What vidbench adds to the published model."""
+    off = {"neighbours": 0, "focus": False, "shortcut": False}
+    on = MaskedTransformerSettings(preset="small").model_dump(include=set(off))
+    return {"all three": on, **{f"without {name}": on | {name: off[name]} for name in off}, "none": off}
 
 
 SETTINGS = MaskedTransformerSettings
