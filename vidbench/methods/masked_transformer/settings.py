@@ -110,7 +110,7 @@ class MaskedTransformerSettings(FeatureSettings):
     mask_weight: NonNegativeFloat = 1
     event_weight: NonNegativeFloat = 4
 
-    epochs: PositiveInt = 16
+    epochs: PositiveInt | None = None  # type: ignore[assignment]  # left out, 16, or more on a small dataset
     batch_size: PositiveInt = 8  # windows, each with all its events
     optimizer: Literal["adam", "sgd"] = "adam"
     lr: PositiveFloat = 2e-3

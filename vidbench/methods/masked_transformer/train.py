@@ -95,6 +95,7 @@ def _score(run: Run, captioner: Captioner, splits: Mapping[str, list[Record]], f
     run.write_results(metrics, _submission(predictions))
 
 # %% ../../../nbs/lib/methods/masked_transformer/train.ipynb #328e1bec
+_EPOCHS, _LEAST_STEPS = 16, 240  # on a few dozen videos, 16 epochs would be only a few dozen steps
 _TUNING_VIDEOS = 200
 
 
@@ -112,7 +113,8 @@ def train(settings: MaskedTransformerSettings, dataset: Dataset | None = None) -
         features.source.keep(run.path)
         examples = TrainingWindows(experiment.videos, features, model.layout, vocabulary, settings)
         task = DenseCaptioning(model, examples, splits["validation"])
-        fit(task, examples, run, settings, validate_first=bool(settings.start_from))
+        epochs = settings.epochs or max(_EPOCHS, _LEAST_STEPS // max(1, len(examples) // settings.batch_size))
+        fit(task, examples, run, settings, epochs=epochs, validate_first=bool(settings.start_from))
         threshold, _ = tune_threshold(model, splits["validation"] or splits["train"][:_TUNING_VIDEOS], features)
         model.threshold.fill_(threshold)
         run.write_weights(model.state_dict())
