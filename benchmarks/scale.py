@@ -16,7 +16,6 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 
 from timing import cpu_seconds  # first, so that torch starts with one thread
 
@@ -35,6 +34,7 @@ from vidbench.video.reader import Video
 from vidbench.video.writer import write_video
 
 RUNS = Path(__file__).parents[1] / "tests/format_1"
+LOADERS = {"localizer": localizer.load, "masked_transformer": masked_transformer.load}  # imported before the timing
 FPS, PIECE_SECONDS = 25, 10
 Work = Callable[[], object]
 
@@ -71,14 +71,14 @@ def extract(folder: Path, seconds: int) -> Work:
     return partial(features_for, [Record("long", long_video(folder, seconds))], "appearance", step=5)
 
 
-def predict_from(method: ModuleType, seconds: int) -> None:
-    model = method.load(Run(RUNS / method.__name__.split(".")[-2]), "cpu")
+def predict_from(method: str, seconds: int) -> None:
+    model = LOADERS[method](Run(RUNS / method), "cpu")
     rng, widths = np.random.default_rng(0), model.source.widths
     rows = rng.standard_normal((round(seconds / model.source.step), sum(widths.values())), np.float32)
     model.predict(features=rows, duration=seconds).cues()
 
 
-def predict(method: ModuleType, folder: Path, seconds: int) -> Work:
+def predict(method: str, folder: Path, seconds: int) -> Work:
     return partial(predict_from, method, seconds)
 
 
@@ -116,8 +116,8 @@ def detections(folder: Path, count: int) -> Work:
 CASES = {  # what makes the input and returns the work, the larger size, and what is measured
     "open": (open_video, 36_000, "seconds of video: open it and read 100 frames"),
     "extract": (extract, 36_000, "seconds of video: extract `appearance` every 5 s"),
-    "localize": (partial(predict, localizer), 36_000, "seconds of features: localize"),
-    "caption": (partial(predict, masked_transformer), 36_000, "seconds of features: caption densely"),
+    "localize": (partial(predict, "localizer"), 36_000, "seconds of features: localize"),
+    "caption": (partial(predict, "masked_transformer"), 36_000, "seconds of features: caption densely"),
     "files": (feature_files, 100_000, "`.npy` files: match, read and check each"),
     "annotations": (annotations, 1_000_000, "rows of CSV: load the dataset"),
     "detections": (detections, 1_000_000, "detections: read and score them"),
