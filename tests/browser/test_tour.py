@@ -97,6 +97,8 @@ def lab(lab):
     """JupyterLab, in which the notebooks that a test opens are closed afterwards."""
     yield lab
     close_notebook(lab)
+    # The ipywidgets extension itself throws this for a notebook that has no kernel.
+    lab.errors[:] = [error for error in lab.errors if not ("reading 'kernel'" in error and "@jupyter-widgets" in error)]
 
 
 def close_notebook(lab):
@@ -114,6 +116,7 @@ def test_the_tour_runs_its_widgets_work_and_its_pictures_need_no_kernel(lab):
         output_of(code).scroll_into_view_if_needed()
         work(output_of(code))
     expect(output_of("events.save(")).to_contain_text("WEBVTT")
+    assert not lab.errors
 
     # A copy that JupyterLab has not signed opens untrusted, as one from papermill or from a colleague does.
     (lab.folder / "output.ipynb").write_text(lab.page.evaluate(f"{NOTEBOOK}.model.toString()"), encoding="utf-8")

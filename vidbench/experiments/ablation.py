@@ -148,13 +148,14 @@ class Ablation:
 
     def each_trial(self) -> Table:
         """A row for each trial: its state, and any scores."""
-        split, rows = self._finished()[1], []
+        _, split = self._finished()
+        rows: list[dict[str, Cell]] = []
         for trial in self.trials:
             state = "finished" if trial.finished else f"failed: {trial.fault}" if trial.fault else "waiting"
             scores = scores_of(Run(trial.path), split) if trial.finished else {}
             folder = trial.path.relative_to(self.path).as_posix()
-            row = self._labels(trial.variant) | {"seed": trial.seed, "folder": folder, "state": state}
-            rows.append(row | {name: Score(value) for name, value in scores.items()})
+            cells = {name: Score(value) for name, value in scores.items()}
+            rows.append({**self._labels(trial.variant), "seed": trial.seed, "folder": folder, "state": state, **cells})
         return Table(f"{counted(len(rows), 'trial')} in {self.path}", rows)
 
     def plot(self) -> Picture | None:
