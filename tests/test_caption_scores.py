@@ -53,6 +53,24 @@ def test_peoples_captions_score_as_in_the_coco_evaluator(real_data):
     assert_scores(score_captions(references, predictions), expected)
 
 
+def test_a_constant_caption_scores_as_in_the_coco_evaluator(real_data):
+    references = msvd(real_data, "msvd_test_refs_raw.json")
+    scores = score_captions(references, dict.fromkeys(references, "a man is playing a guitar"))
+    assert scores.corpus == pytest.approx(msvd(real_data, "expected.json")["cases"]["constant"]["corpus"], abs=1e-9)
+
+
+def test_untokenized_text_scores_as_in_the_coco_evaluator(real_data):
+    said, written = {}, msvd(real_data, "hyps_scn.json")
+    for line in (real_data / "msvd/captions/sents_test_lc_nopunc.txt").read_text(encoding="utf-8").split("\n")[:-1]:
+        video, _, caption = line.partition("\t")
+        said.setdefault(video, []).append(caption)
+    hypotheses, references = [written[video] for video in said], list(said.values())
+    with Meteor([*hypotheses, *(caption for captions in references for caption in captions)]) as meteor:
+        scores, _ = score_corpora(hypotheses, references, [0] * len(said), meteor)
+    expected = msvd(real_data, "expected.json")["cases"]["scn_lc_nopunc_untokenized"]["corpus"]
+    assert {name: values[0] for name, values in scores.items()} == pytest.approx(expected, abs=1e-9)
+
+
 def test_ptb_tokens_equal_the_coco_evaluators(real_data):
     for name in ("ptb_tokens.json", "ptb_edge_synthetic.json"):
         cases = msvd(real_data, name)
