@@ -23,6 +23,7 @@ from ..core.progress import announce, progress
 from .assemble import span_fault
 from .load import refuse_fatal
 from .records import Dataset, Event, Problem, Record, Segment, first_few
+from ..video.cache import file_stamp
 from ..video.folders import FOLDER_FPS
 from ..video.reader import Video
 
@@ -37,8 +38,7 @@ class Length(NamedTuple):
 
 def _length(path: Path, known: dict[str, list]) -> Length | VideoError:
     try:
-        status = path.stat()
-        stamp = [status.st_size, status.st_mtime_ns]
+        stamp = file_stamp(path)
         if known.get(path.name, [None])[0] != stamp:
             with Video(path) as video:
                 known[path.name] = [stamp, len(video), float(video.duration), list(video.problems)]
