@@ -53,15 +53,17 @@ class Masks:
 class MaskNetwork(nn.Module):
     """Draws the masks of proposals, for windows of up to `window` rows."""
 
-    def __init__(self, window: int, width: int) -> None:
+    def __init__(self, window: int, width: int, gate: bool = True) -> None:
         super().__init__()
-        self.window, self.code_width = window, width // 4
+        self.window, self.code_width, self.gate = window, width // 4, gate
         self.draw = nn.Sequential(
             nn.Linear(4 * self.code_width + window, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, window)
         )
 
     def forward(self, segments: Tensor, anchors: Tensor, probabilities: Tensor, rows: int) -> Masks:
         """The masks, over the first `rows` rows, of `segments` `[N, 2]` with their `anchors` and P_e `[N]`."""
+        if not self.gate:
+            segments, probabilities = segments.detach(), torch.ones_like(probabilities)
         codes = position_codes(torch.cat([segments, anchors], dim=1), self.code_width).flatten(1)
         logits = self.draw(torch.cat([codes, binary_mask(anchors, self.window)], dim=1))[:, :rows].float()
         binary, gate = binary_mask(segments, rows), probabilities[:, None]

@@ -55,7 +55,7 @@ class MaskedTransformer(nn.Module):
             **sizes,
         )
         self.heads = nn.ModuleDict({str(k): ProposalHead(k, settings.width) for k in layout.anchor_lengths})
-        self.masks = MaskNetwork(layout.window, settings.width)
+        self.masks = MaskNetwork(layout.window, settings.width, gate=settings.mask == "gated")
         self.decoder = CaptionDecoder(vocabulary_size, focus=settings.focus, **sizes)
         self.shortcut = None
         if settings.shortcut:

@@ -87,6 +87,7 @@ class MaskedTransformerSettings(FeatureSettings):
     feed_forward: PositiveInt = 256
     heads: PositiveInt = 4
     layers: PositiveInt = 2  # of the encoder, and of the decoder
+    mask: Literal["gated", "binary"] = "gated"  # through a binary one, the captions cannot train the proposals
     neighbours: NonNegativeInt = 24  # each row is told its likeness to so many on either side; 0 as in the paper
     focus: bool = True  # masked rows take almost no share of the decoder's attention; false as in the paper
     shortcut: bool = True  # the decoder also reads the features themselves; false as in the paper
