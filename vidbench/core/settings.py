@@ -53,16 +53,21 @@ class Settings(BaseModel):
 
     def __init__(self, **values: Any) -> None:
         given = {name: value for name, value in values.items() if value is not None}
-        if self.presets:
-            preset = str(given.get("preset") or self.default_preset(given))
-            if preset not in self.presets:
-                raise SettingsError(f"preset is '{preset}', but it should be one of {', '.join(self.presets)}.")
-            given = {**self.presets[preset], **given, "preset": preset}
         try:
-            super().__init__(**given)
+            super().__init__(**self.completed(given))
         except ValidationError as error:
             known = list(type(self).model_fields)
             raise SettingsError("\n".join(_fault(each, known) for each in error.errors())) from None
+
+    @classmethod
+    def completed(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        """What is `given`, over the values of its preset."""
+        if not cls.presets:
+            return dict(given)
+        preset = str(given.get("preset") or cls.default_preset(given))
+        if preset not in cls.presets:
+            raise SettingsError(f"preset is '{preset}', but it should be one of {', '.join(cls.presets)}.")
+        return {**cls.presets[preset], **given, "preset": preset}
 
     @classmethod
     def default_preset(cls, given: Mapping[str, Any]) -> str:

@@ -26,9 +26,10 @@ from .checkpoints import latest, load_checkpoint, previous, refuse_divergence, s
 from .curves import LiveCurves
 from .devices import pick_device, pick_workers
 from .failures import explained_failures, refuse_heavy_damage
-from .launcher import follows, launch, launched_from_outside, leave_group
-from .runs import Run, checksum
-from .settings import TrainingSettings
+from .format import checksum
+from .launcher import launch, leave_group
+from .runs import Run
+from .settings import TrainingSettings, follows, launched_from_outside
 from .sharing import from_each, refuse_disagreement, summed
 from .task import Examples, Piece, Plan, Task, draws, load_batches
 from .tensors import snapshot

@@ -48,7 +48,10 @@ def write_tensors(path: Path, state: Mapping[str, Tensor], notes: Any = None) ->
     state, text = snapshot(state), json.dumps(notes)
     try:
         with atomic_path(path) as draft:
+            draft.touch()
+            usual_mode = draft.stat().st_mode  # safetensors makes a file that only its owner can read
             save_file(state, draft, {"notes": text, "checksum": _checksum(state, text)})
+            draft.chmod(usual_mode)
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
     except (OSError, SafetensorError) as error:
