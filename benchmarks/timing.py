@@ -7,7 +7,7 @@ import os
 import resource
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
@@ -52,6 +52,14 @@ def compare(
     return {name: statistics.median(times) for name, times in seconds.items()}
 
 
+def print_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a Markdown table."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    print(f"\n{title}\n")
+    for line in [header, ["-" * width for width in widths], *rows]:
+        print("|", " | ".join(map(str.ljust, line, widths)), "|", flush=True)
+
+
 def print_table(title: str, rows: Mapping[str, Mapping[str, float]], baseline: str) -> None:
     """Print a Markdown table of `compare`'s results, a case a row: milliseconds, and the speed-up over `baseline`."""
 
@@ -63,9 +71,5 @@ def print_table(title: str, rows: Mapping[str, Mapping[str, float]], baseline: s
         return time if name == baseline else f"{time} ({seconds[baseline] / seconds[name]:.1f}x)"
 
     names = list(dict.fromkeys(name for seconds in rows.values() for name in seconds))
-    lines = [["CPU ms", *names], *([case, *(cell(seconds, name) for name in names)] for case, seconds in rows.items())]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
-    print(f"\n{title}\n")
-    for line in lines:
-        print("|", " | ".join(map(str.ljust, line, widths)), "|", flush=True)
+    cells = [[case, *(cell(seconds, name) for name in names)] for case, seconds in rows.items()]
+    print_rows(title, ["CPU ms", *names], cells)
