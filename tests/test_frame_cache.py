@@ -9,6 +9,7 @@ from clips import encode, h264, pictures
 
 from vidbench.core.errors import VideoError
 from vidbench.video import cache as module
+from vidbench.video import preview
 from vidbench.video.cache import CachedSource, FrameCache
 from vidbench.video.reader import Video
 
@@ -136,3 +137,21 @@ def test_workers_share_a_bounded_cache(tmp_path, clips):
         served = pool.starmap(is_served, [(cache, clip) for clip in clips for _ in range(4)], chunksize=1)
     assert any(served) and not all(served)
     assert 0 < sum(entry.stat().st_size for entry in entries(cache)) <= cache.space.limit
+
+
+def test_previews_stay_within_their_limit_and_are_shown_regardless(tmp_path, clips, monkeypatch):
+    def pieces(paths):
+        return [preview.Preview(path).piece(0, 0.4) for path in paths]
+
+    def kept():
+        return {file.read_bytes() for file in (tmp_path / "previews").glob("*.mp4")}
+
+    monkeypatch.setenv("VIDBENCH_CACHE", str(clips[0] / "not a folder"))
+    expected = pieces(clips[:3])
+    monkeypatch.setenv("VIDBENCH_CACHE", str(tmp_path))
+    monkeypatch.setattr(preview, "MOST_CACHED_BYTES", int(2.5 * max(map(len, expected))))
+    assert pieces(clips[:3]) == expected and kept() == set(expected[:2])
+
+    for file in (tmp_path / "previews").glob("*.mp4"):
+        os.utime(file, (0, time.time() - 3600))
+    assert pieces([clips[0], clips[2]]) == expected[::2] and kept() == set(expected[::2])

@@ -20,7 +20,7 @@ from ..backbones.weights import read_weights
 from ..core.errors import DataError
 from ..core.files import atomic_path, cache_dir
 from ..data.matching import is_hidden
-from ..video.cache import file_stamp
+from ..video.space import file_stamp
 
 # %% ../../nbs/lib/features/checksums.ipynb #6a52567b
 def fingerprint(value: Any) -> str:
