@@ -12,9 +12,9 @@ from PIL import Image
 
 from vidbench.cli.main import main
 from vidbench.core.errors import DataError
-from vidbench.data import readable
 from vidbench.data.load import load_dataset
 from vidbench.data.readable import keep_readable
+from vidbench.video import reader
 from vidbench.video.writer import write_video
 
 TABLE = "video,split,label\na,train,cat\nb,train,dog\nc,train,dog\nbroken,train,cat\ngone,train,cat\nd,test,cat\n"
@@ -49,7 +49,7 @@ def test_lost_videos_are_named_counted_and_dropped(folder, capsys):
 def test_only_changed_and_failed_videos_are_opened_again(folder):
     keep_readable(load_dataset(folder))
     write_seconds(folder / "a.mp4", 7)
-    with mock.patch.object(readable, "Video", wraps=readable.Video) as opened:
+    with mock.patch.object(reader, "Video", wraps=reader.Video) as opened:
         dataset = keep_readable(load_dataset(folder))
     assert [call.args[0].name for call in opened.call_args_list] == ["a.mp4", "broken.mp4"]
     assert dataset.records[0].duration == pytest.approx(7)
@@ -97,14 +97,19 @@ def test_inspect_reports_all_before_it_fails(folder, capsys):
 
 
 def test_loading_and_inspecting_stay_light(folder):
+    (folder / "broken.mp4").unlink()
+    keep_readable(load_dataset(folder))
     code = f"""
 import sys
 from vidbench.data.load import load_truth
 load_truth([{str(folder / "labels.csv")!r}])
-assert not {{"numpy", "av", "pandas"}} & sys.modules.keys()
 from vidbench.cli.inspect import inspect
 inspect({str(folder)!r})
-assert not {{"torch", "matplotlib"}} & sys.modules.keys()
+assert not {{"numpy", "av", "pandas"}} & sys.modules.keys()
+import os
+os.utime({str(folder / "a.mp4")!r})
+inspect({str(folder)!r})
+assert "av" in sys.modules and not {{"torch", "matplotlib"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 

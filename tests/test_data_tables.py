@@ -31,6 +31,7 @@ SAVED = {
         "notes\tend\tstart\tlabel\tgroup\tsplit\tvideo\tcaption\r"
         f"ok\t1:23.5\t1.25\tDive\tZoë\ttrain\t007.MP4\r\t2\t0\t\tBo\ttest\tNA\t{CAPTION}"
     ),
+    "from a chat.csv": f"```csv\n{HEADER}\n007,train,Zoë,Dive,1.25,83.5,\nNA,test,Bo,,0,2,{QUOTED}\n```\n",
     "rows.jsonl": "\n\n".join(
         json.dumps(row)
         for row in [
@@ -63,6 +64,29 @@ def test_workbook(tmp_path):
     book.save(tmp_path / "labels.xlsx")
     (tmp_path / "~$labels.xlsx").write_text("Excel's lock")
     assert load_dataset(tmp_path).records == EXPECTED
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["video", "label", "group"], [], ["a", "cat", "Ann"], ["b"], ["c", "dog"], ["d", "dog", "Bo"]]:
+        book.active.append(row)
+    for cells in ["A1:A2", "B3:B4", "C3:C5"]:
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "labels.xlsx")
+    found = [(record.id, *record.labels, record.group) for record in load_dataset(tmp_path).records]
+    assert found == [("a", "cat", "Ann"), ("b", "cat", "Ann"), ("c", "dog", "Ann"), ("d", "dog", "Bo")]
+
+
+def test_gaps_in_the_groups_are_reported(tmp_path):
+    (tmp_path / "all.csv").write_text("video,group\na,Ann\nb,\nc,Bo")
+    assert "row 3: some videos have no group, so each is a group of its own: b." in str(
+        load_dataset(tmp_path).problems[0]
+    )
+
+
+def test_clips_are_named_by_whole_seconds(tmp_path):
+    (tmp_path / "corpus.csv").write_text("VideoID,Start,End,Language,Description\nabc,33.0,46.0,English,A bird.")
+    assert load_dataset(tmp_path).records[0].id == "abc_33_46"
 
 
 def test_paths_are_relative_to_the_table(tmp_path):

@@ -19,12 +19,12 @@ def inspect(
     open_videos: Annotated[bool, typer.Option(help="Open each video, to find those that cannot be read.")] = True,
 ) -> None:
     """Count a dataset's videos and annotations, and list every problem."""
-    from vidbench.data.load import load_dataset, refuse_fatal
+    from vidbench.data.load import load_dataset
     from vidbench.data.report import counted, report
 
     dataset = load_dataset(data, official_split=official_split, strict=False)
     if open_videos and any(record.path for record in dataset.records):
-        from vidbench.data.readable import check_videos  # brings in the decoder
+        from vidbench.data.readable import check_videos
 
         dataset = check_videos(dataset)
     problems = [str(problem) for problem in sorted(dataset.problems, key=lambda problem: problem.fatal)]
@@ -36,4 +36,4 @@ def inspect(
         )
     else:
         typer.echo(f"{report(dataset)}\n\nNo problems.")
-    refuse_fatal(dataset)
+    dataset.refuse_fatal()

@@ -6,13 +6,13 @@
 __all__ = ['VIDEO_KEYS', 'read_by_video', 'read_msrvtt', 'read_coco', 'read_mlds']
 
 # %% ../../nbs/lib/data/documents.ipynb #0af1c851
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .entries import Entry, Listing, split_in_name
+from .entries import Entry, Listing, read_each, split_in_name
 from .matching import folder_and_stem
 from .records import Problem
 from .times import seconds
@@ -43,16 +43,6 @@ def _span(value: Any) -> tuple[float, float]:
     if not isinstance(value, list) or len(value) != 2:
         raise ValueError(f"a segment must be [start, end], but is {value!r:.60}.")
     return seconds(value[0]), seconds(value[1])
-
-
-def _each(
-    path: Path, items: Iterable[tuple[str, Any]], read: Callable[[str, Any], Iterable[Entry | Problem]]
-) -> Iterator[Entry | Problem]:
-    for place, item in items:
-        try:
-            yield from read(place, item)
-        except ValueError as error:
-            yield Problem(path, place, str(error), fatal=True)
 
 
 def _numbered(noun: str, items: Iterable) -> Iterator[tuple[str, Any]]:
@@ -101,11 +91,11 @@ def read_by_video(path: Path, videos: dict[str, Any], subsets: dict[str, str] | 
             aliases=(_name(facts["vid"], "'vid'"),) if "vid" in facts else (),
         )
         annotations = _expect(facts.get("annotations") or [], list, "'annotations'") or _events(facts)
-        yield from _each(path, _numbered(f"{place}, segment", annotations), partial(_annotation, video.strip()))
+        yield from read_each(path, _numbered(f"{place}, segment", annotations), partial(_annotation, video.strip()))
         yield from _captions(place, video.strip(), facts.get("captions", []))
 
     places = ((f"video '{video}'", video) for video in videos)
-    return Listing(path, "JSON by video", _each(path, places, entries), split_in_name(path))
+    return Listing(path, "JSON by video", read_each(path, places, entries), split_in_name(path))
 
 # %% ../../nbs/lib/data/documents.ipynb #76fa1ff7
 def _joined_captions(path: Path, captions: list, key: str, known: set[str]) -> Iterator[Entry | Problem]:
@@ -116,7 +106,7 @@ def _joined_captions(path: Path, captions: list, key: str, known: set[str]) -> I
             known.add(video)
         yield Entry(place, video, caption=_expect(caption.get("caption"), str, "'caption'"))
 
-    return _each(path, _numbered("caption", captions), entries)
+    return read_each(path, _numbered("caption", captions), entries)
 
 
 def read_msrvtt(path: Path, videos: list, sentences: list) -> Listing:
@@ -128,7 +118,7 @@ def read_msrvtt(path: Path, videos: list, sentences: list) -> Listing:
         split, url = (_name(video[key], f"'{key}'") if video.get(key) else None for key in ("split", "url"))
         yield Entry(place, name, split, source=url)
 
-    listed = _each(path, _numbered("video", videos), entries)
+    listed = read_each(path, _numbered("video", videos), entries)
     captions = _joined_captions(path, sentences, "video_id", known)
     return Listing(path, "MSR-VTT", chain(listed, captions), split_in_name(path))
 
@@ -142,7 +132,7 @@ def read_coco(path: Path, images: list, annotations: list) -> Listing:
         file = image.get("file_name")
         yield Entry(place, name, aliases=(folder_and_stem(_name(file, "'file_name'"))[1],) if file else ())
 
-    listed = _each(path, _numbered("image", images), entries)
+    listed = read_each(path, _numbered("image", images), entries)
     captions = _joined_captions(path, annotations, "image_id", known)
     return Listing(path, "COCO captions", chain(listed, captions), split_in_name(path))
 
@@ -155,4 +145,4 @@ def read_mlds(path: Path, videos: list) -> Listing:
         yield Entry(place, name)
         yield from _captions(place, name, video.get("caption"))
 
-    return Listing(path, "MLDS captions", _each(path, _numbered("video", videos), entries), split_in_name(path))
+    return Listing(path, "MLDS captions", read_each(path, _numbered("video", videos), entries), split_in_name(path))

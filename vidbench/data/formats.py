@@ -17,11 +17,10 @@ from typing import Any
 from ..core.errors import DataError
 from . import documents, lists, msvd
 from .entries import Listing, UnknownFormatError, parse_json, read_text, split_in_name
-from .kinetics import is_kinetics_header, read_kinetics
 from .matching import has_video_extension
 from .records import Problem
 from .sheets import Sheet, column_name, read_sheet, sheet_of_objects
-from .tables import is_table_header, read_table
+from .tables import is_kinetics_header, is_table_header, read_kinetics, read_table
 
 # %% ../../nbs/lib/data/formats.ipynb #60ad8e47
 def _is_bsn_header(columns: list[str]) -> bool:
@@ -78,6 +77,9 @@ def _read_sheet(path: Path, sheet: Sheet) -> Listing:
     return read_table(path, sheet)
 
 # %% ../../nbs/lib/data/formats.ipynb #bf8c24dd
+SAMPLE = 20  # A format is told by this many videos or lines.
+
+
 def _read_document(path: Path) -> Listing | None:
     match document := parse_json(read_text(path), path):
         case {"database": dict(videos)}:
@@ -118,9 +120,6 @@ def _is_captions(value: Any) -> bool:
     return False
 
 # %% ../../nbs/lib/data/formats.ipynb #e25bb3ab
-SAMPLE = 20
-
-
 def _mostly(fits: Callable[[Any], object], sample: list) -> bool:
     return 2 * sum(bool(fits(item)) for item in sample) >= len(sample) > 0
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from .entries import Entry, Listing, read_text, split_in_name
+from .entries import Entry, Listing, read_each, read_text, split_in_name
 from .matching import has_video_extension
 from .records import Problem
 
@@ -34,13 +34,13 @@ def parse_lines(
     entries: Callable[[str, Parts], list[Entry]],
 ) -> Iterator[Entry | Problem]:
     """The `entries` of each line that `parse` can take apart, and a problem for each that lacks that `shape`."""
-    for number, line in lines:
-        try:
-            if not (parts := parse(line)):
-                raise ValueError(f"expected {shape}, but found '{line[:80]}'.")
-            yield from entries(f"line {number}", parts)
-        except ValueError as error:
-            yield Problem(path, f"line {number}", str(error), fatal=True)
+
+    def read(place: str, line: str) -> list[Entry]:
+        if not (parts := parse(line)):
+            raise ValueError(f"expected {shape}, but found '{line[:80]}'.")
+        return entries(place, parts)
+
+    return read_each(path, ((f"line {number}", line) for number, line in lines), read)
 
 # %% ../../nbs/lib/data/lists.ipynb #fbe60e05
 UCF_LIST = re.compile(r"(?:train|test)list0?(\d)\.txt", re.IGNORECASE)

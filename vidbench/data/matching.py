@@ -116,7 +116,9 @@ class VideoFiles:
     def _named(self, folder: str, stem: str, needs_folder: bool) -> list[str]:
         if folder and (folder, stem) in self._by_parts:
             return self._by_parts[folder, stem]
-        found = [path for spelling in spellings(stem.lower()) for path in self._by_stem.get(spelling, ())]
+        found: list[str] = []
+        for spelling in spellings(stem.lower()):
+            found += self._by_stem.get(spelling, ())
         if found and folder:
             named = self._folder_names.intersection(_names_in(folder))
             named.update(_names_in(folder)[-1:] if needs_folder else ())
@@ -137,8 +139,9 @@ class VideoFiles:
         folder, stem = folder_and_stem(name)
         for candidate in (stem, *aliases):
             if found := self._named(folder, candidate, needs_folder):
-                files = list(filter(has_video_extension, found))  # a file, rather than its frames
-                return list(map(self._whole, files or found))
+                if len(found) > 1:  # a file, rather than its frames
+                    found = list(filter(has_video_extension, found)) or found
+                return list(map(self._whole, found))
         return []
 
     def _whole(self, path: str) -> Path:

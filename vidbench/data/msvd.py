@@ -20,6 +20,7 @@ from .matching import folder_and_stem
 from .records import Problem
 from .sheets import Sheet
 from .tables import parse_rows
+from .times import whole_seconds
 
 # %% ../../nbs/lib/data/msvd.ipynb #95a871d6
 NUMBERED = re.compile(r"vid(\d{1,4})\b")
@@ -54,7 +55,7 @@ def read_corpus(path: Path, sheet: Sheet) -> Listing:
     def entries(place: str, row: dict[str, str]) -> list[Entry]:
         if not row.keys() >= {"videoid", "start", "end", "language"}:
             raise ValueError("a row needs a VideoID, a Start, an End and a Language.")
-        clip = f"{row['videoid']}_{row['start']}_{row['end']}"
+        clip = f"{row['videoid']}_{whole_seconds(row['start'])}_{whole_seconds(row['end'])}"
         return [Entry(place, clip, caption=row.get("description", ""))] if row["language"].lower() == "english" else []
 
     return Listing(path, "MSVD", parse_rows(path, sheet, sheet.positions, entries), split_in_name(path))

@@ -20,12 +20,8 @@ from .. import __version__
 from ..core.errors import DataError, VideoError
 from ..core.files import cache_dir, read_json, write_json
 from ..core.progress import announce, progress
-from .assemble import span_fault
-from .load import refuse_fatal
-from .records import Dataset, Event, Problem, Record, Segment, first_few
-from ..video.cache import file_stamp
-from ..video.folders import FOLDER_FPS
-from ..video.reader import Video
+from .records import Dataset, Event, Problem, Record, Segment, first_few, span_fault
+from ..video.space import file_stamp
 
 # %% ../../nbs/lib/data/readable.ipynb #e9e82118
 class Length(NamedTuple):
@@ -35,11 +31,18 @@ class Length(NamedTuple):
     duration: float
     problems: tuple[str, ...] = ()
 
+    @property
+    def rate(self) -> float:
+        """The mean number of frames a second."""
+        return self.frames / self.duration
+
 
 def _length(path: Path, known: dict[str, list]) -> Length | VideoError:
     try:
         stamp = file_stamp(path)
         if known.get(path.name, [None])[0] != stamp:
+            from vidbench.video.reader import Video  # A look that the cache can answer needs no decoder.
+
             with Video(path) as video:
                 known[path.name] = [stamp, len(video), float(video.duration), list(video.problems)]
     except OSError as error:
@@ -85,7 +88,7 @@ def _problems(record: Record, path: Path, length: Length) -> Iterator[Problem]:
     elif not math.isclose(record.duration, length.duration, rel_tol=0.02, abs_tol=1):
         message = f"the video lasts {length.duration:.1f} s, but the annotations say {record.duration:.1f} s."
         mistimed = bool(spans) and path.is_dir()
-        mend = f" Extract its frames at {FOLDER_FPS:g} a second, or give the video file." if mistimed else ""
+        mend = f" Extract its frames at {length.rate:g} a second, or give the video file." if mistimed else ""
         yield Problem(path, "", message + mend, fatal=mistimed)
 
 
@@ -103,8 +106,9 @@ def check_videos(dataset: Dataset) -> Dataset:
             problems.append(Problem.of(record.path, length))
             records.append(replace(record, path=None))
     notes = list(dataset.notes)
-    if any(r.path and (r.segments or r.events) and not r.duration and r.path.is_dir() for r in dataset.records):
-        notes.append(f"Folders of frames are taken to hold {FOLDER_FPS:g} frames a second.")
+    untimed = (r.path for r in dataset.records if r.path and (r.segments or r.events) and not r.duration)
+    if frames := next((length for p in untimed if isinstance(length := lengths[p], Length) and p.is_dir()), None):
+        notes.append(f"Folders of frames are taken to hold {frames.rate:g} frames a second.")
     return replace(dataset, records=tuple(records), problems=tuple(dict.fromkeys(problems)), notes=tuple(notes))
 
 # %% ../../nbs/lib/data/readable.ipynb #4223c696
@@ -124,7 +128,7 @@ def _refuse_heavy_loss(dataset: Dataset, lost: list[Record], most_lost: float) -
 def keep_readable(dataset: Dataset, *, most_lost: float = 0.5) -> Dataset:
     """The videos that can be read, with their durations. Losing over `most_lost` of a split is a `DataError`."""
     checked = check_videos(dataset)
-    refuse_fatal(checked)
+    checked.refuse_fatal()
     lost = [record for record in checked.records if record.path is None]
     if not lost:
         return checked

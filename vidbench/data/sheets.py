@@ -11,6 +11,7 @@ import datetime
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -55,13 +56,20 @@ def _under_header(rows: Iterator[Row], is_header: IsHeader, separator: str = "")
         return None
     at = max(candidates, key=lambda index: sum(map(bool, top[index][1])) > 1)  # a lone "Video" may be a title
     header = [cell.strip() for cell in top[at][1]]
-    stripped = ((number, list(map(str.strip, row))) for number, row in chain(top[at + 1 :], rows))
-    return Sheet(header, ((number, row) for number, row in stripped if any(row) and row != header), separator)
+
+    def body() -> Iterator[Row]:
+        for number, cells in chain(top[at + 1 :], rows):
+            row = list(map(str.strip, cells))
+            if any(row) and row != header and (row[0] != "```" or any(row[1:])):
+                yield number, row
+
+    return Sheet(header, body(), separator)
 
 # %% ../../nbs/lib/data/sheets.ipynb #83feb533
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     number = 0
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    lines = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # a quarter of the memory of a StringIO
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for number, cells in enumerate(reader, 1):
             yield number, cells
@@ -99,6 +107,27 @@ def _shown(cell: Any) -> str:
     return "" if value is None else str(value)
 
 
+def _page_rows(page: Any, is_header: IsHeader) -> Iterator[Row]:
+    from openpyxl.utils import range_boundaries
+
+    merges = defaultdict(list)  # by their first row
+    with page._get_source() as source:  # When it streams a workbook, openpyxl does not list the merged cells.
+        for cells in re.findall(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"', source.read()):
+            left, top, _, bottom = range_boundaries(cells.decode())
+            merges[top].append((left - 1, bottom))
+    page.reset_dimensions()  # Some programs record a wrong size, and rows past it would be lost.
+    from_above: list[tuple[int, int, str]] = []
+    for number, cells in enumerate(page.iter_rows(), 1):
+        row = list(map(_shown, cells))
+        from_above = [(column, bottom, text) for column, bottom, text in from_above if bottom >= number]
+        for column, _, text in from_above:
+            row += [""] * (column + 1 - len(row))
+            row[column] = text
+        if number in merges and not is_header(list(map(column_name, row))):
+            from_above += [(column, bottom, row[column]) for column, bottom in merges[number] if column < len(row)]
+        yield number, row
+
+
 def _read_workbook(path: Path, is_header: IsHeader) -> Sheet | None:
     import openpyxl  # slow to import, and few datasets need it
 
@@ -108,9 +137,7 @@ def _read_workbook(path: Path, is_header: IsHeader) -> Sheet | None:
                 raise DataError(f"{path} unpacks to over {MOST_UNPACKED_BYTES // 10**6} MB. Save it as CSV.")
         sheets = {}
         for page in openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True).worksheets:
-            page.reset_dimensions()  # some programs record a wrong size, and rows past it would be lost
-            rows = enumerate((list(map(_shown, cells)) for cells in page.iter_rows()), 1)
-            if page.sheet_state == "visible" and (sheet := _under_header(rows, is_header)):
+            if page.sheet_state == "visible" and (sheet := _under_header(_page_rows(page, is_header), is_header)):
                 sheets[page.title] = Sheet(sheet.header, list(sheet.rows))
     except DataError:
         raise
