@@ -19,6 +19,7 @@ from jobs import PATIENCE, Job, has_ended, wait_until
 from toy import Points, assert_same_training, train
 
 from vidbench.core.errors import DataError, RunError, SettingsError
+from vidbench.training import pulse
 from vidbench.training.runs import Run
 from vidbench.training.tensors import read_tensors, within
 
@@ -162,6 +163,27 @@ def test_a_failure_on_one_machine_ends_the_other(tmp_path, port):
         second.result()
     with pytest.raises(RunError, match="all were stopped"):
         first.result()
+
+
+def train_with_a_quick_pulse(*arguments, **given):
+    pulse.BEAT_SECONDS = 0.05
+    return train(*arguments, **given)
+
+
+@pytest.mark.parametrize("vanishing", [0, 1])
+def test_a_machine_that_vanishes_ends_the_other(tmp_path, port, vanishing):
+    shared = {"examples": Points(partial(time.sleep, PATIENCE)), "machines": 2, "rendezvous": f"127.0.0.1:{port}"}
+    jobs = [Job(train_with_a_quick_pulse, tmp_path, machine_rank=rank, **shared) for rank in range(2)]
+    wait_until((tmp_path / "history.jsonl").exists)
+    frozen = [jobs[vanishing].status, *jobs[vanishing].status.children()]
+    try:
+        for process in frozen:
+            process.suspend()  # its connections stay open, as when the power goes
+        with pytest.raises(RunError, match="Another machine has stopped answering"):
+            jobs[1 - vanishing].result()
+    finally:
+        for process in frozen:
+            process.kill()
 
 
 def test_machines_with_other_settings_are_refused(tmp_path, port):

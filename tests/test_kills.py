@@ -20,7 +20,8 @@ KILLS = int(os.environ.get("VIDBENCH_KILLS", "2"))
 
 def work(trainer, folder):
     """Do or resume the work, and return the CPU time that this process has used."""
-    loop.CHECKPOINT_SECONDS = 0  # after every step, so that many kills fall in the middle of a write
+    # After every step, so that many kills fall in the middle of a write.
+    loop.CHECKPOINT_SECONDS = loop.EPOCH_CHECKPOINT_SECONDS = 0
     if trainer == "extraction":
         given = {"features": "appearance + motion", "feature_step": 0.5, "device": "cpu", "workers": 1}
         extract_features(ExtractionSettings(data=tiny.table("clips"), features_dir=folder, **given))

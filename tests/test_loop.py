@@ -51,6 +51,23 @@ def test_an_interrupted_cell_goes_on_from_its_step_to_the_bit(tmp_path, monkeypa
     assert train(tmp_path, failing_after(12 - good_batches, AssertionError("a step again")), dropout=0.3) == unbroken
 
 
+def test_brief_epochs_share_a_checkpoint(tmp_path, monkeypatch, unbroken):
+    saved, save = [], loop.save_checkpoint
+    monkeypatch.setattr(loop, "EPOCH_CHECKPOINT_SECONDS", 3600)
+    monkeypatch.setattr(loop, "save_checkpoint", lambda *parts: saved.append(parts[-1].step) or save(*parts))
+    assert train(tmp_path, dropout=0.3) == unbroken and saved == [3 * STEPS_PER_EPOCH]
+
+
+def test_a_run_resumes_as_it_began_after_its_preset_has_changed(tmp_path, monkeypatch):
+    kind = tiny.TRAINERS["localizer"][1]
+    first = tiny.train("localizer", tmp_path, epochs=1)
+    history = first.history
+    monkeypatch.setattr(kind, "presets", {"small": {"lr": 0.25, "context_branch": False}})
+    assert tiny.train("localizer", tmp_path, epochs=1).history == history
+    with pytest.raises(RunError, match=r"because lr was \S+ and is now 0.25\. "):
+        tiny.train("localizer", tmp_path, epochs=1, lr=0.25)
+
+
 def test_a_workers_error_arrives_as_it_was_raised(tmp_path):
     with pytest.raises(DataError, match=r"^a file has gone$"):
         train(tmp_path, Points(partial(fail, DataError("a file has gone"))), workers=1)

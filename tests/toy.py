@@ -6,12 +6,14 @@ import torch
 from torch import nn
 
 from vidbench.data.records import Dataset
+from vidbench.training import loop
 from vidbench.training.loop import fit
 from vidbench.training.runs import start_run
 from vidbench.training.settings import TrainingSettings
 from vidbench.training.task import Task, draws
 
 STEPS_PER_EPOCH = 4
+loop.EPOCH_CHECKPOINT_SECONDS = 0  # these epochs take milliseconds, and tests break in after the first
 
 
 class ToySettings(TrainingSettings):

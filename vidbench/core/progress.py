@@ -8,7 +8,7 @@ __all__ = ['watched_live', 'unattended', 'progress', 'announce']
 # %% ../../nbs/lib/core/progress.ipynb #9c211a4d
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
 
@@ -29,15 +29,17 @@ def unattended() -> bool:
     return _kernel() is not None and not watched_live()
 
 # %% ../../nbs/lib/core/progress.ipynb #07a32030
+def _stream() -> TextIO | None:
+    return sys.__stderr__ if unattended() else sys.stderr
+
+
 def progress(items: Iterable | None, description: str, **options: Any) -> tqdm:
     """A tqdm bar over `items`, with tqdm's `options`. Work that ends within a second shows nothing."""
-    stream = sys.__stderr__ if unattended() else sys.stderr
+    stream = _stream()
     is_log = not watched_live() and not (stream and stream.isatty())
     return tqdm(items, description, file=stream, delay=1, mininterval=10 if is_log else 0.5, **options)
 
 
 def announce(message: str) -> None:
-    """Tell the user something on standard error, and under papermill in the terminal as well."""
-    tqdm.write(message, file=sys.stderr)
-    if unattended():
-        tqdm.write(message, file=sys.__stderr__)
+    """Tell the user something, without breaking a bar."""
+    tqdm.write(message, file=_stream())

@@ -53,9 +53,10 @@ def _suppress(scores: np.ndarray, a: np.ndarray, b: np.ndarray, factors: np.ndar
     while len(pending := np.flatnonzero(undecided[a] & undecided[b])):
         a, b, factors = a[pending], b[pending], factors[pending]
         losers = np.where(scores[a] >= scores[b], b, a)
+        winners = a + b - losers  # the other of each pair
         undecided[:] = False
         undecided[losers] = True
-        settled = np.flatnonzero(~undecided[a + b - losers])
+        settled = np.flatnonzero(~undecided[winners])  # the pairs whose winner loses to nobody, and so is taken
         np.multiply.at(scores, losers[settled], factors[settled])
         undecided &= scores >= floor
     return scores

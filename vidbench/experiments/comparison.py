@@ -18,10 +18,11 @@ from ..core.errors import DataError, RunError, SettingsError, suggestion
 from ..core.figures import Picture
 from ..data.records import Record, first_few
 from ..data.report import counted
-from .figures import Estimate, plot_estimates, plot_histories
+from .figures import Estimate, plot_estimates
 from .runs import method_module, open_runs, provenance, scores_of, setting_cell, split_to_show
 from .tables import Cell, Score, Table
 from ..metrics.bootstrap import Difference, Evidence, paired_bootstrap
+from ..training.curves import plot_histories
 from ..training.recorded import dataset_of, reported_split
 from ..training.runs import Run
 

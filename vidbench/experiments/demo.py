@@ -15,9 +15,8 @@ from ..core.files import cache_dir
 from ..core.settings import PathText, Settings
 from ..data.demo import DemoName, write_demo
 from ..data.records import Dataset
-from ..features.recipe import DEMO_FEATURES
+from ..features.settings import DEMO_FEATURES
 from ..methods.localizer.settings import LocalizerSettings
-from ..methods.localizer.train import train
 from ..training.dataset import prepare_dataset
 from ..training.runs import Run
 from ..training.settings import TrainingSettings
@@ -65,4 +64,6 @@ class Demo(Settings):
 
     def localizer(self, **changes: Any) -> Run:
         """A run of the localizer, which is the quickest method to train."""
+        from vidbench.methods.localizer.train import train  # a notebook that is given its runs needs none of this
+
         return train(self.settings(LocalizerSettings, "untrimmed", **changes), self.videos("untrimmed"))

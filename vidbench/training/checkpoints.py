@@ -85,8 +85,8 @@ def load_checkpoint(path: Path, model: nn.Module, optimizer: torch.optim.Optimiz
 # %% ../../nbs/lib/training/checkpoints.ipynb #30e56247
 def refuse_divergence(model: nn.Module, progress: Progress) -> None:
     """Raise a `RunError` unless the losses so far and the weights are finite."""
-    values = [*progress.sums.values(), *(weight.detach().sum() for weight in model.parameters())]
-    if not all(math.isfinite(value) for value in values):
+    total = sum(weight.detach().sum() for weight in model.parameters())  # one value to read back from the device
+    if not all(math.isfinite(value) for value in [total, *progress.sums.values()]):
         raise RunError(
             f"Training diverged by step {progress.step}: the loss or the weights are no longer finite. The last good "
             "checkpoint is kept. Resume from it with precision fp32, or try a lower lr in another run_dir."

@@ -14,7 +14,7 @@ import signal
 import socket
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,7 @@ from ..core.files import atomic_path
 from ..core.progress import announce
 from .devices import pick_device
 from .failures import RESUMABLE, end_with_parent
+from .pulse import watching_pulses
 from .settings import TrainingSettings
 
 # %% ../../nbs/lib/training/launcher.ipynb #cbd74187
@@ -64,6 +65,20 @@ def leave_group() -> None:
         distributed.destroy_process_group()
 
 # %% ../../nbs/lib/training/launcher.ipynb #5e21b9c7
+def _report(error: VidbenchError, folder: Path) -> None:
+    with atomic_path(folder / "error") as draft:
+        draft.write_bytes(pickle.dumps(error))
+
+
+def _watching_the_others(settings: TrainingSettings, folder: Path) -> AbstractContextManager:
+    def give_up() -> None:
+        _report(RunError(f"Another machine has stopped answering. {RESUMABLE}"), folder)
+        os._exit(1)  # the main thread waits for that machine, and can't be interrupted
+
+    store = distributed.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    return watching_pulses(store, settings.machine_rank, settings.machines, give_up)
+
+
 def _work_in_child(settings: TrainingSettings, folder: Path, threads: int) -> None:
     end_with_parent()
     multiprocessing.set_start_method(None, force=True)  # or each loader worker would be spawned too, and import torch
@@ -71,13 +86,13 @@ def _work_in_child(settings: TrainingSettings, folder: Path, threads: int) -> No
     torch.set_num_threads(threads)
     if settings.machines == 1:
         _join_locally(settings, folder)
-    try:
-        pickle.loads((folder / "work").read_bytes())()
-    except VidbenchError as error:
-        with atomic_path(folder / "error") as draft:
-            draft.write_bytes(pickle.dumps(error))
-        raise
-    distributed.barrier()
+    with _watching_the_others(settings, folder) if settings.machines > 1 else nullcontext():
+        try:
+            pickle.loads((folder / "work").read_bytes())()
+        except VidbenchError as error:
+            _report(error, folder)
+            raise
+        distributed.barrier()
     leave_group()
 
 

@@ -56,7 +56,7 @@ class TrainingSettings(MachineSettings):
 
     @classmethod
     def kept_from(cls, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """Those of a run's `recorded` settings that fill in for what is not `given`. None, if it is of another kind."""
+        """Those of a run's `recorded` settings that fill in for what is not `given`; empty if it is another kind."""
         preset = super().completed(given).get("preset", "")
         if recorded.get("preset") != preset or recorded.keys() - cls.model_fields:
             return {}
