@@ -110,7 +110,7 @@ def format_results(results: Sequence[Result], file_format: str) -> str:
     [(video_id, count)] = Counter(result.video_id for result in results).most_common(1)
     if count > 1:
         raise DataError(f"{count} videos are called '{video_id}'. Rename them, or save each on its own.")
-    return FORMATS[file_format](results)
+    return FORMATS[file_format](results).encode(errors="backslashreplace").decode()
 
 
 def save_results(results: Sequence[Result], path: str | Path, file_format: str | None = None) -> None:
@@ -120,6 +120,6 @@ def save_results(results: Sequence[Result], path: str | Path, file_format: str |
     text = format_results(results, file_format)
     try:
         with atomic_path(path) as draft:
-            draft.write_text(text, encoding="utf-8-sig" if file_format == "csv" else "utf-8")
+            draft.write_text(text, "utf-8-sig" if file_format == "csv" else "utf-8")
     except OSError as error:
         raise DataError(f"{path} cannot be written: {error.strerror}.") from error
