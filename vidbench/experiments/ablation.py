@@ -9,10 +9,14 @@ __all__ = ['Trial', 'Ablation']
 import statistics
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import papermill
+from traitlets.config import Config
 
 from ..core.errors import RunError, SettingsError, suggestion
 from ..core.figures import Picture
@@ -21,11 +25,11 @@ from ..data.records import first_few
 from ..data.report import counted
 from .figures import Estimate, plot_estimates
 from .grids import Variant, expand
-from .runs import method_module, provenance, scores_of, split_to_show
+from .runs import method_module, provenance, scores_of, setting_cell, split_to_show
 from .settings import AblationSettings
 from .tables import Cell, Score, Table
 from .workflows import workflows
-from ..training.runs import Run
+from ..training.runs import Run, refuse_other_settings
 from ..training.settings import TrainingSettings
 
 # %% ../../nbs/lib/experiments/ablation.ipynb #8665791a
@@ -46,27 +50,16 @@ class Trial:
     def __str__(self) -> str:
         return f"{self.variant.name}, seed {self.seed}"
 
-
-def _refuse_stale(path: Path, settings: TrainingSettings) -> None:
-    """A folder that was trained with other settings must not pass for this trial."""
-    if (path / "settings.json").exists():
-        recorded = Run(path).settings
-        for name, value in settings.model_dump(mode="json", exclude=set(settings.may_change)).items():
-            if recorded.get(name, value) != value:
-                raise RunError(
-                    f"{path} was trained with {name} {recorded[name]!r}, which is now {value!r}. "
-                    "To start afresh, choose another run_dir."
-                )
-
 # %% ../../nbs/lib/experiments/ablation.ipynb #90f49954
 def _train(trial: Trial, settings: TrainingSettings) -> str:
     """Run the trial's notebook, and return what went wrong, if anything."""
     notebook, output = workflows()[f"train_{settings.method}"], trial.path / "train.ipynb"
     paths = (str(path).replace("{", "{{").replace("}", "}}") for path in (notebook, output))  # papermill's templates
+    config = Config({"KernelManager": {"transport_encryption": "auto"}})
     try:
         trial.path.mkdir(parents=True, exist_ok=True)
         papermill.execute_notebook(
-            *paths, settings.model_dump(mode="json"), progress_bar=False, store_widget_state=False
+            *paths, settings.model_dump(mode="json"), progress_bar=False, store_widget_state=False, config=config
         )
     except papermill.PapermillExecutionError as error:
         return f"{error.ename}: {error.evalue}"
@@ -88,17 +81,33 @@ class Ablation:
                 raise SettingsError(f"{name} cannot be in grid or fixed. Use the ablation's own seeds and run_dir.")
             if name not in (known := self.kind.model_fields):
                 raise SettingsError(f"{method} has no setting called '{name}'.{suggestion(name, known)}")
+        self.begun = [
+            (variant, Run(header.parent))
+            for variant in self.variants
+            for header in sorted((self.path / variant.folder).glob("seed-*/settings.json"))
+        ]
         self.trials = [self._trial(variant, seed) for seed in settings.seeds for variant in self.variants]
         if not any(trial.settings for trial in self.trials):
             raise SettingsError(self.trials[0].fault)
 
+    def _kept(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The settings that are not `given`, as the trials that have begun have them where their variants don't say."""
+        return {
+            name: value
+            for variant, run in self.begun
+            for name, value in self.kind.kept_from(run.settings, given).items()
+            if name not in variant.changes
+        }
+
     def _trial(self, variant: Variant, seed: int) -> Trial:
         path = self.path / variant.folder / f"seed-{seed}"
+        given = {**self.settings.shared, **variant.changes, "seed": seed, "run_dir": str(path)}
         try:
-            settings = self.kind(**{**self.settings.shared, **variant.changes}, seed=seed, run_dir=str(path))
+            settings = self.kind(**self._kept(given) | given)
         except SettingsError as error:
             return Trial(variant, seed, path, fault=str(error))
-        _refuse_stale(path, settings)
+        if (path / "settings.json").exists():
+            refuse_other_settings(Run(path), settings)
         return Trial(variant, seed, path, settings)
 
     def run(self) -> None:
@@ -113,6 +122,7 @@ class Ablation:
         if not any(trial.finished for trial in self.trials):
             raise RunError(f"Every trial in {self.path} failed. The first: {waiting[0][0].fault}")
         self.scores().export(self.path, "scores")
+        self.differences().export(self.path, "differences")
         self.each_trial().save(self.path / "trials.csv")
 
     def _finished(self) -> tuple[list[tuple[Trial, Run]], str]:
@@ -129,15 +139,23 @@ class Ablation:
                 found[trial.variant.name].setdefault(name, []).append(value)
         return found
 
-    def _labels(self, variant: Variant) -> dict[str, Cell]:
-        return {name: variant.cells.get(name) for each in self.variants for name in each.cells}
+    @cached_property
+    def _labels(self) -> dict[str, dict[str, Cell]]:
+        """By name, the cells that introduce a variant, with its own value of what only others change."""
+        names, labels = dict.fromkeys(name for variant in self.variants for name in variant.cells), {}
+        for trial in self.trials:
+            unchanged = {name: setting_cell(value) for name, value in trial.settings or () if name in names}
+            labels[trial.variant.name] = names | unchanged | dict(trial.variant.cells)
+        return labels
+
+    def _row(self, variant: Variant, samples: Mapping[str, list[float]], *, signed: bool = False) -> dict[str, Cell]:
+        summaries = {name: _summary(values, signed) for name, values in samples.items()}
+        return {**self._labels[variant.name], "seeds": max(map(len, samples.values()), default=0), **summaries}
 
     def scores(self) -> Table:
         """Each variant's mean and spread."""
-        (finished, split), rows = self._finished(), []
-        for variant, scores in zip(self.variants, self.samples().values(), strict=True):
-            seeds = max(map(len, scores.values()), default=0)
-            rows.append({**self._labels(variant), "seeds": seeds, **{name: _summary(x) for name, x in scores.items()}})
+        (finished, split), samples = self._finished(), self.samples()
+        rows = [self._row(variant, samples[variant.name]) for variant in self.variants]
         runs = [run for _, run in finished]
         notes = ["Mean ± standard deviation over seeds.", *provenance(runs, split)] if runs else []
         if len({tuple(run.splits[split]) for run in runs}) > 1:
@@ -145,6 +163,22 @@ class Ablation:
         if missing := [f"{trial} ({trial.fault or 'not trained yet'})" for trial in self.trials if not trial.finished]:
             notes.append(f"Left out: {first_few(missing, separator='; ')}.")
         return Table(self.title, rows, notes)
+
+    def differences(self) -> Table:
+        """Each variant's scores less those of the first variant with the same seed: their mean and spread."""
+        (finished, split), (first, *others), rows = self._finished(), self.variants, []
+        scores = {(trial.variant.name, trial.seed): scores_of(run, split) for trial, run in finished}
+        for variant in others:
+            gaps = defaultdict(list)
+            for seed in self.settings.seeds:
+                own, reference = scores.get((variant.name, seed), {}), scores.get((first.name, seed), {})
+                for name in (name for name in own if name in reference):
+                    gaps[name].append(own[name] - reference[name])
+            rows.append(self._row(variant, gaps, signed=True))
+        note = (
+            f"Mean ± standard deviation over seeds of the difference within a seed, in points, on the {split} videos."
+        )
+        return Table(f"Differences from {first.name}", rows, [note] if rows else ["There is no other variant."])
 
     def each_trial(self) -> Table:
         """A row for each trial: its state, and any scores."""
@@ -155,7 +189,9 @@ class Ablation:
             scores = scores_of(Run(trial.path), split) if trial.finished else {}
             folder = trial.path.relative_to(self.path).as_posix()
             cells = {name: Score(value) for name, value in scores.items()}
-            rows.append({**self._labels(trial.variant), "seed": trial.seed, "folder": folder, "state": state, **cells})
+            rows.append(
+                {**self._labels[trial.variant.name], "seed": trial.seed, "folder": folder, "state": state, **cells}
+            )
         return Table(f"{counted(len(rows), 'trial')} in {self.path}", rows)
 
     def plot(self) -> Picture | None:
@@ -168,5 +204,5 @@ class Ablation:
         return plot_estimates(panels, "mean ± standard deviation, and each seed, in percent") if panels else None
 
 
-def _summary(values: list[float]) -> Score:
-    return Score(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+def _summary(values: list[float], signed: bool = False) -> Score:
+    return Score(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None, signed)
