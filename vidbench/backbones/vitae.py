@@ -12,7 +12,6 @@ from collections.abc import Mapping
 from typing import Literal
 
 import torch
-from timm.layers import Attention, Mlp
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
@@ -72,6 +71,8 @@ class NormalCell(nn.Module):
     """A transformer block on tokens `[B, N, width]`, the last of which form a grid of `size`."""
 
     def __init__(self, width: int, heads: int, ratio: int, groups: int) -> None:
+        from timm.layers import Attention, Mlp
+
         super().__init__()
         self.norm1, self.attn = nn.LayerNorm(width, eps=1e-6), Attention(width, heads, qkv_bias=True)
         self.local: nn.Module | None = nn.Sequential(

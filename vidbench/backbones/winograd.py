@@ -6,6 +6,8 @@
 __all__ = ['WinogradConv', 'use_winograd']
 
 # %% ../../nbs/lib/backbones/winograd.ipynb #05a64de7
+from functools import cached_property
+
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +20,11 @@ def _evaluation(coefficients: int) -> Tensor:
 def _both_axes(matrix: Tensor) -> Tensor:
     return torch.kron(matrix.contiguous(), matrix.contiguous()).float()
 
+
+_G = _both_axes(_evaluation(3))  # [36, 9]
+_B_T = _both_axes(_evaluation(6).inverse().T)  # [36, 36]
+_A_T = _both_axes(_evaluation(4).T)  # [16, 36]
+
 # %% ../../nbs/lib/backbones/winograd.ipynb #7d01b036
 _FEWEST_TILES, _TILES_AT_ONCE = 24, 200
 
@@ -25,17 +32,14 @@ _FEWEST_TILES, _TILES_AT_ONCE = 24, 200
 class WinogradConv(nn.Module):
     """A frozen `conv` with a 3 × 3 kernel, a stride of 1 and a padding of 1."""
 
-    filters: Tensor  # [36, inputs, outputs]
-    to_points: Tensor  # [36, 36]
-    from_points: Tensor  # [16, 36]
-
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
         self.direct = conv
-        kernels = conv.weight.detach().flatten(2).permute(2, 1, 0)
-        self.register_buffer("filters", torch.tensordot(_both_axes(_evaluation(3)), kernels, dims=1))
-        self.register_buffer("to_points", _both_axes(_evaluation(6).inverse().T))
-        self.register_buffer("from_points", _both_axes(_evaluation(4).T))
+
+    @cached_property
+    def filters(self) -> Tensor:
+        """`[36, inputs, outputs]`"""
+        return torch.tensordot(_G, self.direct.weight.detach().flatten(2).permute(2, 1, 0), dims=1)
 
     def forward(self, images: Tensor) -> Tensor:
         count, channels, height, width = images.shape
@@ -47,14 +51,14 @@ class WinogradConv(nn.Module):
         for some, output in zip(images.permute(0, 2, 3, 1).split(at_once), outputs.split(at_once), strict=True):
             padded = nn.functional.pad(some, (0, 0, 1, 4 * across + 1 - width, 1, 4 * down + 1 - height))
             tiles = padded.unfold(1, 6, 4).unfold(2, 6, 4).permute(4, 5, 0, 1, 2, 3).reshape(36, -1)
-            products = (self.to_points @ tiles).view(36, -1, channels) @ self.filters
-            blocks = (self.from_points @ products.flatten(1)).view(4, 4, len(some), down, across, -1)
+            products = (_B_T @ tiles).view(36, -1, channels) @ self.filters
+            blocks = (_A_T @ products.flatten(1)).view(4, 4, len(some), down, across, -1)
             torch.add(blocks.permute(2, 3, 0, 4, 1, 5), 0 if self.direct.bias is None else self.direct.bias, out=output)
         return outputs.view(count, 4 * down, 4 * across, -1)[:, :height, :width].permute(0, 3, 1, 2)
 
 # %% ../../nbs/lib/backbones/winograd.ipynb #3fe2b92b
 def use_winograd(network: nn.Module) -> nn.Module:
-    """`network`, for inference only, with every convolution that gains from it replaced."""
+    """`network`, for inference on a CPU only, with every convolution that gains from it replaced."""
     for name, conv in list(network.named_modules()):
         if type(conv) is nn.Conv2d and min(conv.in_channels, conv.out_channels) >= 64:
             shape = conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups, conv.padding_mode
