@@ -3,7 +3,10 @@
 import ast
 import os
 import shutil
+import subprocess
+import sys
 
+import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -14,13 +17,16 @@ from safetensors.torch import save_file
 from torchvision.models.optical_flow import raft_large
 
 from vidbench.backbones.i3d import I3D, load_i3d
+from vidbench.backbones.images import ImageNetwork, load_pretrained
 from vidbench.backbones.two_stream import TwoStreamEncoder
 from vidbench.core.errors import DataError, RunError
 from vidbench.data.records import Dataset, Record
 from vidbench.features.extract import ExtractionSettings, extract_features
 from vidbench.features.load import features_for
 from vidbench.features.pipeline import Pipeline
+from vidbench.features.prepare import prepare_features
 from vidbench.features.recipe import Recipe, parse_streams
+from vidbench.features.settings import FeatureSettings
 from vidbench.features.source import FeatureSource
 from vidbench.methods.vctn.model import VideoClassifier
 from vidbench.methods.vctn.report import Experiment
@@ -83,6 +89,85 @@ def test_timm_models(pan, tmp_path, name):
     rows = rows_of(pan, f"{name}(weights={weights})", step=0.32)
     assert (rows - expected).norm() < 2e-3 * expected.norm()
     assert rows_of(pan, f"{name}(weights={weights}, size=64)").shape == (1, rows.shape[1])
+
+
+def test_timm_weights_with_gaps_are_refused(pan, tmp_path):
+    model, weights = timm_weights(tmp_path, "test_resnet")
+    state, whole = model.state_dict(), rows_of(pan, f"test_resnet(weights={weights})")
+    for name, faulty in {
+        "prefixed": {f"backbone.{key}": x for key, x in state.items()},
+        "parameters": {key: x.detach() for key, x in model.named_parameters()},
+    }.items():
+        save_file(faulty, path := tmp_path / f"{name}.safetensors")
+        with pytest.raises(DataError, match=rf"{name}\.safetensors does not hold weights .* Missing key"):
+            rows_of(pan, f"test_resnet(weights={path})")
+        with pytest.raises(DataError, match="Missing key"):
+            load_pretrained(ImageNetwork("test_resnet", channels=12), str(path))
+    save_file({key: x for key, x in state.items() if "num_batches" not in key} | {"spare": torch.ones(1)}, weights)
+    assert torch.equal(rows_of(pan, f"test_resnet(weights={weights})"), whole)
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Puts new weights behind a name, in a hub cache of the test's own. Nothing is downloaded."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def publish(repository, commit):
+        folder = tmp_path / "hub" / f"models--{repository.replace('/', '--')}"
+        (snapshot := folder / "snapshots" / commit).mkdir(parents=True)
+        if repository == "someone/dino":
+            transformers.Dinov2Model(transformers.Dinov2Config(**TINY, image_size=28)).save_pretrained(snapshot)
+        else:
+            timm.models.save_for_hf(timm.create_model("test_resnet"), snapshot, safe_serialization=True)
+        (folder / "refs").mkdir(exist_ok=True)
+        (folder / "refs/main").write_text(commit)
+
+    return publish
+
+
+@pytest.mark.parametrize(
+    ("repository", "line"),
+    [
+        ("someone/dino", "dinov2(someone/dino)"),
+        ("someone/resnet", "hf-hub:someone/resnet"),
+        ("timm/test_resnet.r160_in1k", "test_resnet"),
+    ],
+)
+def test_other_weights_behind_a_name_reach_no_run_or_store(pan, tmp_path, publish, capsys, repository, line):
+    publish(repository, "a" * 40)
+    dataset = Dataset("one", [Record("x", pan, split="train")])
+    settings = FeatureSettings(features=line, run_dir=tmp_path / "run", device="cpu")
+    into_store = ExtractionSettings(features=line, features_dir=tmp_path / "store", device="cpu")
+    _, features = prepare_features(settings, "clips", dataset)
+    features.source.keep(settings.run_dir)
+    before = features["x"].rows
+    extract_features(into_store, dataset)
+
+    publish(repository, "b" * 40)
+    later = features_for(dataset.records, line)
+    assert not np.allclose(later["x"].rows, before, atol=0.01)
+    with pytest.raises(RunError, match="were revision aaaaaaa and are now bbbbbbb"):
+        later.source.keep(settings.run_dir)
+
+    assert np.array_equal(FeatureSource.load(settings.run_dir).features_of(pan, device="cpu").rows, before)
+    assert np.array_equal(extract_features(into_store, Dataset("another", [Record("y", pan)]))["y"].rows, before)
+    assert np.array_equal(prepare_features(settings, "clips", dataset)[1]["x"].rows, before)
+    assert "Loading weights" not in capsys.readouterr().err
+
+
+def test_libraries_of_models_wait_until_they_are_needed():
+    script = """
+import sys
+import vidbench.features.settings
+assert "torch" not in sys.modules
+from vidbench.backbones.two_stream import TwoStreamEncoder
+from vidbench.features.prepare import recipe_for
+TwoStreamEncoder("convnet_4", "convnet_4")
+assert len(recipe_for("dinov2 + flow + xclip", None, pooled=True).revisions) == 3
+assert not {"timm", "transformers", "huggingface_hub", "torch._dynamo"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_bf16_gives_nearly_the_same_rows(pan, tmp_path):

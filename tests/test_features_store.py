@@ -19,7 +19,7 @@ from torch import nn
 
 from vidbench.core.errors import DataError, SettingsError
 from vidbench.data.load import load_dataset
-from vidbench.data.records import Record
+from vidbench.data.records import Dataset, Record
 from vidbench.features.extract import ExtractionSettings, extract_features
 from vidbench.features.extractor import Crop, Encoder
 from vidbench.features.load import features_for, open_features
@@ -174,6 +174,23 @@ def test_reading_a_store_notices_a_changed_video_and_needs_none(videos):
     assert len(without_videos["v_a"]) == 1 and list(without_videos.faults) == ["absent"]
     with pytest.raises(SettingsError, match="feature_step is 1"):
         features_for([Record("a")], out, step=1)
+
+
+def test_streams_of_two_versions_of_a_video_are_never_joined(videos):
+    extract(videos, features="motion")
+    film(videos / "a.mp4", red=0)
+    extract(videos, features="appearance")
+    assert "different versions" in open_features(videos.parent / "out").faults["a"]
+
+
+def test_a_name_that_two_folders_share_is_never_guessed(tmp_path):
+    records = [Record(f"{n}/clip", film(tmp_path / f"{n}/clip.mp4", red=n)) for n in (0, 200)]
+    settings = ExtractionSettings(features="appearance", features_dir=tmp_path / "out")
+    made = extract_features(settings, Dataset("two", records))
+    for record in records:
+        assert np.array_equal(made.source.features_of(record.path, tmp_path / "out").rows, made[record.id].rows)
+    with pytest.raises(DataError, match="any of 0/clip, 200/clip"):
+        made.source.features_of("clip.mp4", tmp_path / "out")
 
 
 def test_a_run_refuses_a_store_made_another_way(videos):

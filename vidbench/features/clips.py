@@ -14,10 +14,11 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from ..backbones.i3d import load_i3d
+from ..backbones.two_stream import SNIPPET_FRAMES, TwoStreamEncoder
 from ..core.errors import RunError
 from .checksums import Weights
 from .extractor import Crop, Encoder, Extractor, Normalise, loading
-from .images import HubExtractor
+from .hub import TransformersExtractor
 from .motion import FlowExtractor, frame_pairs, velocities
 from .rows import centres, frames_at
 from ..training.runs import Run
@@ -42,7 +43,7 @@ class _VideoEmbedding(nn.Module):
         return self.model.get_video_features(pixel_values=clips, return_dict=True).pooler_output
 
 
-class XClip(HubExtractor):
+class XClip(TransformersExtractor):
     """Clips through X-CLIP."""
 
     kind = "xclip"
@@ -52,7 +53,7 @@ class XClip(HubExtractor):
     span: Annotated[float, Field(gt=0)] = 2.0  # the least seconds that a clip covers
 
     def load(self, device: torch.device) -> Encoder:
-        model = self.pretrained("xclip")
+        model = self.pretrained()
         size, count = model.config.vision_config.image_size, model.config.vision_config.num_frames
 
         def choose(video: Video, times: np.ndarray, width: float) -> np.ndarray:
@@ -129,8 +130,6 @@ class Vctn(Extractor):
     run: Weights
 
     def load(self, device: torch.device) -> Encoder:
-        from vidbench.backbones.two_stream import SNIPPET_FRAMES, TwoStreamEncoder
-
         run = Run(self.run.checked())
         if run.method != "vctn":
             raise RunError(f"{run.path} is a run of {run.method}. Only a VCTN run can extract features.")

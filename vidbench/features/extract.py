@@ -22,9 +22,8 @@ from ..data.records import Dataset, Record
 from .checksums import fingerprint
 from .fill import fill
 from .load import Features, imported_path, recipe_for, stored_features
-from .recipe import DEFAULT_FEATURES, DEMO_FEATURES
-from .settings import FeaturesText, Step
-from .store import Store
+from .settings import DEFAULT_FEATURES, DEMO_FEATURES, FeaturesText, Step
+from .store import Store, is_store
 from ..training.settings import MachineSettings
 
 # %% ../../nbs/lib/features/extract.ipynb #6d61f3e2
@@ -53,7 +52,7 @@ class ExtractionSettings(MachineSettings):
         return load_dataset(self.data) if self.data else demo_dataset("clips" if self.pooled else "untrimmed")
 
     def folder(self, dataset: Dataset) -> Path:
-        name = re.sub(r"[^\w-]+", "-", dataset.name) + "-pooled" * self.pooled
+        name = re.sub(r"[^\w-]+", "-", dataset.name) + ("-pooled" if self.pooled else "")
         return Path(self.features_dir or Path("features", name)).absolute()
 
 # %% ../../nbs/lib/features/extract.ipynb #488a4030
@@ -66,7 +65,9 @@ def extract_features(settings: ExtractionSettings, dataset: Dataset | None = Non
         )
     dataset = dataset or settings.dataset()
     features = settings.features or (DEMO_FEATURES if dataset.synthetic else DEFAULT_FEATURES)
-    store = Store(settings.folder(dataset), recipe_for(features, settings.feature_step, pooled=settings.pooled))
+    folder = settings.folder(dataset)
+    earlier = Store.open(folder).recipe if is_store(folder) else None
+    store = Store(folder, recipe_for(features, settings.feature_step, pooled=settings.pooled, earlier=earlier))
     store.merged_recipe()  # another recipe is refused before any work is done
     share = [
         record for record in dataset.records if int(fingerprint(record.id), 16) % settings.shards == settings.shard

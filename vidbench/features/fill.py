@@ -6,11 +6,9 @@
 __all__ = ['fill']
 
 # %% ../../nbs/lib/features/fill.ipynb #2262a06a
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +19,8 @@ from ..core.progress import progress
 from ..data.records import Record
 from .checksums import checksum
 from .pipeline import Pipeline
-from .store import Cache, Store, writing
+from .store import Store, writing
+from ..training.devices import pick_workers
 from ..training.settings import MachineSettings
 
 # %% ../../nbs/lib/features/fill.ipynb #7041c5e1
@@ -32,7 +31,7 @@ class _Job(NamedTuple):
     sha256: str
 
 
-def _do(store: Store, cache: Cache, pipeline: Pipeline, job: _Job, *, wait: bool) -> VideoError | Timeout | None:
+def _attempt(store: Store, pipeline: Pipeline, job: _Job, *, wait: bool) -> VideoError | Timeout | None:
     """Put one video in the store, or return what stood in the way."""
     with writing(store.folder):
         try:
@@ -42,27 +41,26 @@ def _do(store: Store, cache: Cache, pipeline: Pipeline, job: _Job, *, wait: bool
     with lock:
         lacking = store.lacking(job.entry, job.sha256)
         try:
-            store.write(job.entry, job.sha256, cache.read_or_extract(job.path, job.sha256, lacking, pipeline))
+            store.write(job.entry, job.sha256, pipeline.read_or_extract(job.path, job.sha256, lacking))
         except VideoError as error:
             return VideoError(str(error))  # without the traceback, which would keep its frames in memory
     return None
 
 # %% ../../nbs/lib/features/fill.ipynb #075d5468
-_JOBS_AT_ONCE = 1000
+def _map(threads: ThreadPoolExecutor, work: Callable, jobs: list[_Job]) -> Iterator:
+    for start in range(0, len(jobs), 1000):
+        yield from threads.map(work, jobs[start : start + 1000])
 
 
-def _do_all(store: Store, jobs: list[_Job], machine: MachineSettings) -> dict[str, str]:
-    faults, cache, pipeline = {}, Cache(store.recipe), Pipeline(store.recipe, machine.device, machine.precision)
-    usual = 2 if pipeline.device.type == "cpu" else min(os.cpu_count() or 1, 16)
-    threads = ThreadPoolExecutor(usual if machine.workers is None else max(machine.workers, 1), "vidbench-decoder")
+def _extract_all(store: Store, jobs: list[_Job], machine: MachineSettings) -> dict[str, str]:
+    pipeline = Pipeline(store.recipe, machine.device, machine.precision)
+    count = max(pick_workers(machine.workers, pipeline.device), 2 if machine.workers is None else 1)
+    threads, faults = ThreadPoolExecutor(count, "vidbench-decoder"), {}
     try:
         with pipeline, progress(None, "Extracting features", total=len(jobs), unit="video", smoothing=0.02) as bar:
             for wait in (False, True):
-                do, busy = partial(_do, store, cache, pipeline, wait=wait), []
-                pieces = (jobs[start : start + _JOBS_AT_ONCE] for start in range(0, len(jobs), _JOBS_AT_ONCE))
-                for job, obstacle in zip(
-                    jobs, chain.from_iterable(threads.map(do, piece) for piece in pieces), strict=True
-                ):
+                obstacles, busy = _map(threads, partial(_attempt, store, pipeline, wait=wait), jobs), []
+                for job, obstacle in zip(jobs, obstacles, strict=True):
                     if isinstance(obstacle, Timeout):
                         busy.append(job)
                         continue
@@ -90,5 +88,5 @@ def fill(store: Store, records: Sequence[Record], machine: MachineSettings) -> t
         if store.lacking(entry, sha256):
             jobs.append(_Job(record.id, entry, record.path, sha256))
     if jobs:
-        faults |= _do_all(store, jobs, machine)
+        faults |= _extract_all(store, jobs, machine)
     return {video_id: entry for video_id, entry in entries.items() if video_id not in faults}, faults

@@ -6,7 +6,6 @@
 __all__ = ['list_faults', 'Features', 'stored_features', 'imported_path', 'recipe_for', 'features_for', 'open_features']
 
 # %% ../../nbs/lib/features/load.ipynb #d60db3ad
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,9 @@ from ..core.progress import announce
 from ..data.records import Record, first_few
 from .fill import fill
 from .published import Reader, read_published
-from .recipe import DEFAULT_FEATURES, DEFAULT_STEP, Recipe, parse_streams
+from .recipe import Recipe, parse_streams
 from .rows import VideoFeatures
+from .settings import DEFAULT_FEATURES, DEFAULT_STEP, existing_path
 from .source import FeatureSource
 from .store import Cache, Store, is_store
 from ..training.settings import MachineSettings
@@ -77,18 +77,18 @@ def stored_features(store: Store, entries: dict[str, str], faults: dict[str, str
 # %% ../../nbs/lib/features/load.ipynb #7facc005
 def imported_path(features: str | Path) -> Path | None:
     """The file or folder of features that the setting names, or None if it names extractors."""
-    path = Path(os.path.expanduser(features))  # noqa: PTH111 - pathlib fails on a line that is no path
-    if not features or not os.path.exists(path):  # noqa: PTH110 - likewise
-        if isinstance(features, Path):
-            raise DataError(f"{path} does not exist.")
+    if (path := existing_path(features)) is None:
         return None
-    return None if not is_store(path) and (path / "settings.json").is_file() else path.absolute()
+    if not path.exists():
+        raise DataError(f"{path} does not exist.")
+    is_run = (path / "settings.json").is_file() and not is_store(path)
+    return None if is_run else path
 
 
-def recipe_for(features: str | Path, step: float | None, *, pooled: bool) -> Recipe:
-    """The recipe of the extractors, or of the VCTN run, that `features` names."""
-    text = f'vctn("{features}")' if os.path.isdir(os.path.expanduser(features)) else str(features)  # noqa: PTH111, PTH112
-    return Recipe(parse_streams(text), DEFAULT_STEP if step is None and not pooled else step)
+def recipe_for(features: str | Path, step: float | None, *, pooled: bool, earlier: Recipe | None = None) -> Recipe:
+    """The recipe of the extractors, or of the VCTN run, that `features` names. Hub models are pinned as `earlier`."""
+    text = f'vctn("{features}")' if existing_path(features) else str(features)
+    return Recipe(parse_streams(text), DEFAULT_STEP if step is None and not pooled else step).pinned(earlier)
 
 
 def features_for(
@@ -98,15 +98,17 @@ def features_for(
     step: float | None = None,
     pooled: bool = False,
     machine: MachineSettings | None = None,
+    earlier: Recipe | None = None,
 ) -> Features:
     """The features of `records`. Videos that have none are named and left out.
 
     `step` is the time between rows. If `pooled`, each stream is one vector: the mean of a few rows spread over the
-    video, or of all the rows if there is a `step` or they are already made.
+    video, or of all the rows if there is a `step` or they are already made. Hub models keep the revisions that they
+    had in an `earlier` recipe.
     """
     path = imported_path(features)
     if path is None:
-        cache = Cache(recipe_for(features, step, pooled=pooled))
+        cache = Cache(recipe_for(features, step, pooled=pooled, earlier=earlier))
         return stored_features(cache, *fill(cache, records, machine or MachineSettings()), pooled=pooled)
     if is_store(path):
         store = Store.open(path)

@@ -12,8 +12,8 @@ from ..core.errors import DataError
 from ..data.demo import DemoName
 from ..data.records import SPLITS, Dataset, first_few
 from .load import Features, features_for, imported_path, list_faults, recipe_for
-from .recipe import DEMO_FEATURES
-from .settings import FeatureSettings
+from .settings import DEMO_FEATURES, FeatureSettings
+from .source import FeatureSource, source_file
 from ..training.dataset import prepare_dataset
 
 # %% ../../nbs/lib/features/prepare.ipynb #2f7a364c
@@ -32,7 +32,7 @@ def _keep_featured(dataset: Dataset, features: Features) -> Dataset:
             record if record.duration else replace(record, duration=features[record.id].duration) for record in kept
         ]
     note = f"Left out for want of usable features ({len(features.faults):,}): {first_few(list(features.faults))}."
-    return replace(dataset, records=tuple(kept), notes=(*dataset.notes, *[note] * bool(features.faults)))
+    return replace(dataset, records=tuple(kept), notes=(*dataset.notes, note) if features.faults else dataset.notes)
 
 
 def prepare_features(
@@ -43,8 +43,10 @@ def prepare_features(
     With imported features the videos themselves are not needed.
     """
     imported = imported_path(settings.features) is not None
-    if settings.features and not imported:
-        recipe_for(settings.features, None, pooled=True)  # a misspelt name is reported before the videos are checked
+    resumes = settings.run_dir and source_file(settings.run_dir).exists()
+    earlier = FeatureSource.load(settings.run_dir).recipe if resumes else None
+    if settings.features and not imported:  # a misspelt name is reported before the videos are checked
+        recipe_for(settings.features, None, pooled=True, earlier=earlier)
     dataset = dataset or prepare_dataset(settings, demo, need_videos=not imported)
     features = features_for(
         [record for record in dataset.records if record.split],
@@ -52,5 +54,6 @@ def prepare_features(
         step=settings.feature_step or (None if imported else settings.default_step),
         pooled=settings.default_step is None,
         machine=settings,
+        earlier=earlier,
     )
     return _keep_featured(dataset, features), features

@@ -7,8 +7,9 @@ __all__ = ['FORMAT_VERSION', 'read_versioned', 'is_store', 'writing', 'Store', '
 
 # %% ../../nbs/lib/features/store.ipynb #909c1361
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import unquote
@@ -22,11 +23,10 @@ from ..core.errors import DataError
 from ..core.files import atomic_path, cache_dir, read_json, write_json
 from ..core.progress import progress
 from ..data.matching import match_ids
-from ..data.records import Record
+from ..data.records import Record, first_few
 from .checksums import checksum, fingerprint
-from .pipeline import Pipeline, Stream, join_streams
 from .recipe import Recipe
-from .rows import VideoFeatures
+from .rows import Stream, VideoFeatures, join_streams
 
 # %% ../../nbs/lib/features/store.ipynb #900f3e94
 def _file_name(video_id: str) -> str:
@@ -73,6 +73,7 @@ class Store:
     def __init__(self, folder: Path, recipe: Recipe) -> None:
         self.folder, self.recipe = folder, recipe
         self.keys = {name: recipe.key(name) for name in recipe.streams}
+        self._revisions = recipe.revisions
         self._recorded = False
 
     @classmethod
@@ -114,15 +115,21 @@ class Store:
 
     def lacking(self, entry: str, sha256: str | None = None) -> list[str]:
         """The streams that are absent, damaged, made another way, or not made from a video with this checksum."""
-        return [name for name in self.keys if not self._holds(name, entry, sha256)]
+        videos = self._made_from(entry)
+        return [name for name in self.keys if name not in videos or sha256 not in (None, videos[name])]
 
-    def _holds(self, name: str, entry: str, sha256: str | None) -> bool:
-        try:
-            with safe_open(self.file(name, entry), "np") as file:
-                header = file.metadata() or {}
-        except (OSError, SafetensorError):
-            return False
-        return header.get("key") == self.keys[name] and sha256 in (None, header.get("video_sha256"))
+    def _made_from(self, entry: str) -> dict[str, str]:
+        """For each stream that is here and was made this way, the checksum of its video."""
+        videos = {}
+        for name in self.keys:
+            with suppress(OSError, SafetensorError), safe_open(self.file(name, entry), "np") as file:
+                if self._made_this_way(name, header := file.metadata() or {}):
+                    videos[name] = header.get("video_sha256", "")
+        return videos
+
+    def _made_this_way(self, name: str, header: dict[str, str]) -> bool:
+        known_revisions = {header.get("revision"), self._revisions.get(name)} - {None}
+        return header.get("key") == self.keys[name] and len(known_revisions) <= 1
 
     def ids(self) -> list[str]:
         """The videos that have any stream here."""
@@ -131,24 +138,41 @@ class Store:
 
     def look_up(self, records: Sequence[Record]) -> tuple[dict[str, str], dict[str, str]]:
         """Each record's entry, and why each of the others has none. Videos that are at hand must be unchanged."""
-        held = set(self.ids())
-        spelt = {video_id: name for name, video_id in match_ids(sorted(held), records).items()}
+        held, spellings = set(self.ids()), defaultdict(list)
+        for entry, video_id in match_ids(sorted(held), records).items():
+            spellings[video_id].append(entry)
         entries, faults = {}, {}
         for record in progress(records, "Checking features", unit="video"):
-            entry = record.id if record.id in held else spelt.get(record.id, record.id)
-            if lacking := self.lacking(entry):
-                faults[record.id] = f"{self.file(lacking[0], entry)} is missing or damaged. Extract it again."
-            elif record.path and record.path.exists() and self.lacking(entry, checksum(record.path)):
-                faults[record.id] = f"{record.path} is not the file that its features were made from. Extract it again."
-            else:
-                entries[record.id] = entry
+            candidates = [record.id] if record.id in held else spellings.get(record.id, [record.id])
+            try:
+                entries[record.id] = self._sound_entry(candidates, record.path)
+            except DataError as error:
+                faults[record.id] = str(error)
         return entries, faults
+
+    def _sound_entry(self, candidates: list[str], video: Path | None) -> str:
+        sha256 = checksum(video) if video and video.exists() else None
+        if len(candidates) > 1 and sha256:
+            candidates = [entry for entry in candidates if not self.lacking(entry, sha256)][:1] or candidates
+        if len(candidates) > 1:
+            raise DataError(f"It could be any of {first_few(candidates)}. Name its folder too, or give the video.")
+        (entry,) = candidates
+        made_from = self._made_from(entry)
+        if lacking := [name for name in self.keys if name not in made_from]:
+            raise DataError(f"{self.file(lacking[0], entry)} is missing or damaged. Extract it again.")
+        if sha256 and set(made_from.values()) != {sha256}:
+            raise DataError(f"{video} is not the file that its features were made from. Extract it again.")
+        if len(set(made_from.values())) > 1:
+            raise DataError("Its streams were made from different versions of the video. Extract them all again.")
+        return entry
 
     def write(self, entry: str, sha256: str, streams: dict[str, Stream]) -> None:
         self.record_recipe()
         for name, stream in streams.items():
             header = {"key": self.keys[name], "video_sha256": sha256, "duration": repr(stream.duration)}
             header["checksum"] = _stream_checksum(stream)
+            if name in self._revisions:
+                header["revision"] = self._revisions[name]
             with writing(self.folder), atomic_path(self.file(name, entry)) as draft:
                 draft.write_bytes(save({"rows": stream.rows, "times": stream.times}, header))
 
@@ -159,6 +183,8 @@ class Store:
                 stream = Stream(file.get_tensor("rows"), file.get_tensor("times"), float(header["duration"]))
             if "checksum" in header and header["checksum"] != _stream_checksum(stream):
                 raise ValueError("it is damaged")
+            if not self._made_this_way(name, header):
+                raise ValueError("it has since been made another way")
         except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
             path = self.file(name, entry)
             raise DataError(f"{path} cannot be read: {error}. Delete it, and extract again.") from error
@@ -183,10 +209,3 @@ class Cache(Store):
 
     def record_recipe(self) -> None:
         """Whoever reads the cache brings the recipe."""
-
-    def read_or_extract(self, path: Path, sha256: str, names: Collection[str], pipeline: Pipeline) -> dict[str, Stream]:
-        """The streams called `names` of a video: those that are here, and the rest from `pipeline`."""
-        entry = self.entry("", sha256)
-        lacking = [name for name in self.lacking(entry, sha256) if name in names]
-        made = pipeline.extract(path, lacking) if lacking else {}
-        return {name: made[name] if name in made else self.read_stream(name, entry) for name in names}
