@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import subprocess
 import sys
 from unittest import mock
@@ -66,6 +67,21 @@ def test_losing_a_split_stops_unless_it_has_no_labels(folder):
         keep_readable(load_dataset(folder))
     (folder / "labels.csv").write_text(TABLE.replace("d,test,cat", "d,test,"))
     assert len(keep_readable(load_dataset(folder)).records) == 3
+
+
+def test_a_locked_class_folder_is_not_passed_over(tmp_path, monkeypatch):
+    for name in ["cat", "dog", "lost+found"]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.mp4").touch()
+
+    def scandir(path, listing=os.scandir):
+        if str(path).endswith(("dog", "lost+found")):
+            raise PermissionError(13, "Permission denied", path)
+        return listing(path)
+
+    with monkeypatch.context() as patch, pytest.raises(DataError, match=r"^\S+dog: it cannot be read: Perm.*it\.$"):
+        patch.setattr(os, "scandir", scandir)
+        load_dataset(tmp_path)
 
 
 def test_a_video_shorter_than_its_annotations_say(folder):

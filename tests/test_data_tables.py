@@ -66,6 +66,15 @@ def test_workbook(tmp_path):
     assert load_dataset(tmp_path).records == EXPECTED
 
 
+def test_minutes_past_the_24th_in_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["video", "label", "start", "end"])
+    book.active.append(["a", "Dive", datetime.time(23, 50), datetime.timedelta(hours=24, minutes=10)])
+    book.active["C2"].number_format, book.active["D2"].number_format = "h:mm", "[h]:mm:ss"
+    book.save(tmp_path / "labels.xlsx")
+    assert load_dataset(tmp_path).records[0].segments == (Segment(1430, 1450, "Dive"),)
+
+
 def test_a_merged_cell_counts_in_each_of_its_rows(tmp_path):
     book = openpyxl.Workbook()
     for row in [["video", "label", "group"], [], ["a", "cat", "Ann"], ["b"], ["c", "dog"], ["d", "dog", "Bo"]]:

@@ -8,9 +8,11 @@ __all__ = ['Folder', 'splits_and_classes', 'read_folders']
 # %% ../../nbs/lib/data/folders.ipynb #f8043999
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from .entries import SPLIT_SPELLINGS, Entry, Listing
 from .matching import VideoFiles, folder_and_stem
+from .records import Problem
 
 # %% ../../nbs/lib/data/folders.ipynb #e39991b9
 Folder = tuple[str, ...]
@@ -42,8 +44,13 @@ def splits_and_classes(paths: Sequence[str]) -> list[tuple[str | None, str | Non
         shared += 1
     return [(splits[folder], next(iter(others[folder][shared:]), None)) for folder in folders]
 
-# %% ../../nbs/lib/data/folders.ipynb #21a68e9f
+# %% ../../nbs/lib/data/folders.ipynb #9fb878b3
 def read_folders(files: VideoFiles) -> Listing:
     """An entry for each video under a folder."""
     told = zip(files.paths, splits_and_classes(files.paths), strict=True)
-    return Listing(files.root, "folders", [Entry(path, path, split, label) for path, (split, label) in told])
+    entries = [Entry(path, path, split, label) for path, (split, label) in told]
+    problems = [
+        Problem(Path(error.filename), "", f"it cannot be read: {error.strerror}. Mend that, or move it.", fatal=True)
+        for error in files.errors
+    ]
+    return Listing(files.root, "folders", [*entries, *problems])

@@ -11,7 +11,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -47,13 +47,13 @@ MOST_FILES = 3_000_000
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder belongs to the system or an editor, as `._clip.mp4` and `~$labels.xlsx` do."""
-    return name.startswith((".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN"))
+    return name.startswith((".", "~$", "__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"))
 
 
-def find_videos(root: Path) -> Iterator[str]:
-    """The path from `root` of each video file and folder of frames under it."""
+def find_videos(root: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[str]:
+    """The path from `root` of each video file and folder of frames under it. A folder that fails goes to `on_error`."""
     seen = 0
-    for folder, children, files in os.walk(root, followlinks=True):
+    for folder, children, files in os.walk(root, onerror=on_error, followlinks=True):
         here = Path(folder)
         real = here.resolve()
         children[:] = sorted(
@@ -81,11 +81,12 @@ class VideoFiles:
 
     def __init__(self, root: Path, fallback: Path | None = None) -> None:
         self.root, self._fallback = root, fallback
+        self.errors: list[OSError] = []  # of the folders under `root` that could not be listed
 
     @cached_property
     def paths(self) -> list[str]:
         """The path of each video from `root`."""
-        paths = list(find_videos(self.root))
+        paths = list(find_videos(self.root, self.errors.append))
         if paths or not self._fallback:
             return paths
         way = Path(os.path.relpath(self._fallback, self.root)).as_posix()

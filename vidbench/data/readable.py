@@ -95,21 +95,21 @@ def _problems(record: Record, path: Path, length: Length) -> Iterator[Problem]:
 def check_videos(dataset: Dataset) -> Dataset:
     """The dataset with true durations, and with a problem and no path for each video that cannot be read."""
     lengths = video_lengths(record.path for record in dataset.records if record.path)
-    records, problems = [], list(dataset.problems)
+    records, problems, notes = [], list(dataset.problems), list(dataset.notes)
     for record in dataset.records:
         if record.path is None:
             records.append(record)
         elif isinstance(length := lengths[record.path], Length):
             problems += _problems(record, record.path, length)
             records.append(replace(record, duration=length.duration))
+            if (record.segments or record.events) and not record.duration and record.path.is_dir():
+                notes.append(f"Folders of frames are taken to hold {length.rate:g} frames a second.")
         else:
             problems.append(Problem.of(record.path, length))
             records.append(replace(record, path=None))
-    notes = list(dataset.notes)
-    untimed = (r.path for r in dataset.records if r.path and (r.segments or r.events) and not r.duration)
-    if frames := next((length for p in untimed if isinstance(length := lengths[p], Length) and p.is_dir()), None):
-        notes.append(f"Folders of frames are taken to hold {frames.rate:g} frames a second.")
-    return replace(dataset, records=tuple(records), problems=tuple(dict.fromkeys(problems)), notes=tuple(notes))
+    return replace(
+        dataset, records=tuple(records), problems=tuple(dict.fromkeys(problems)), notes=tuple(dict.fromkeys(notes))
+    )
 
 # %% ../../nbs/lib/data/readable.ipynb #4223c696
 def _refuse_heavy_loss(dataset: Dataset, lost: list[Record], most_lost: float) -> None:

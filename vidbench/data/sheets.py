@@ -101,7 +101,8 @@ def _shown(cell: Any) -> str:
         value = datetime.datetime.combine(datetime.date.min, value) - datetime.datetime.min
     if isinstance(value, datetime.timedelta):
         seconds = value.total_seconds()
-        return str(seconds if "s" in cell.number_format.lower() else seconds / 60)
+        typed_as_minutes = "s" not in cell.number_format.lower() or (value.days > 0 and seconds % 60 == 0)
+        return str(seconds / 60 if typed_as_minutes else seconds)
     if isinstance(value, int) and set(cell.number_format) == {"0"}:
         return str(value).zfill(len(cell.number_format))
     return "" if value is None else str(value)
