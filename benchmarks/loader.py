@@ -1,7 +1,8 @@
 """Time VCTN's DataLoader at the paper's size, beside two loaders built on decord.
 
 A video gives 2 views of 8 segments of 5 frames, resized to 256x320, cropped to 224 and perhaps flipped. The time is the
-CPU time of one worker and of the main process, which receives each batch and touches every page of it.
+CPU time of one worker and of the main process, which receives each batch and touches every page of it. "Bare PyAV"
+is the floor: it decodes and resizes the same frames, as in reader.py, with no crops and no worker.
 
     VIDBENCH_TEST_DATA=... python benchmarks/loader.py
 """
@@ -13,7 +14,7 @@ import mmap
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,11 +23,13 @@ import cv2
 import decord
 import numpy as np
 import torch
+from reader import bare_pyav
 from torch.utils.data import DataLoader, default_collate
 
 from vidbench.methods.vctn.settings import VCTNSettings
 from vidbench.methods.vctn.views import View, Views, ViewSampler
 from vidbench.training.task import in_order, load_batches
+from vidbench.video.reader import Video
 
 PAPER = VCTNSettings(preset="paper")
 HEIGHT, WIDTH = PAPER.frame_size
@@ -98,6 +101,19 @@ def vidbench_batches(sampler: ViewSampler) -> Iterator[tuple[torch.Tensor, float
         yield views.pixels, clock
 
 
+def bare_turn(sampler: ViewSampler) -> Callable[[], None]:
+    reads = []
+    for index, path in enumerate(sampler.paths[:VIDEOS_A_TURN]):
+        views = sampler.views(index, len(Video(path)), epoch=0)
+        reads.append(bare_pyav(path, np.unique([view.frames for view in views]), (HEIGHT, WIDTH)))
+
+    def turn() -> None:
+        for read in reads:
+            read()
+
+    return turn
+
+
 def time_loaders(paths: list[Path], rounds: int) -> dict[str, float]:
     """Seconds a video. As in training, each loader keeps its worker; its first turn is not counted."""
     order = paths * ((rounds + 1) * VIDEOS_A_TURN // len(paths))
@@ -116,13 +132,17 @@ def time_loaders(paths: list[Path], rounds: int) -> dict[str, float]:
             batch.numpy().reshape(-1).view(np.uint8)[:: mmap.PAGESIZE].max()
 
     turns = {name: partial(take_turn, name) for name in loaders}
-    seconds = compare(turns, rounds, clock=lambda: time.process_time() + sum(worker_seconds.values()))
-    return {name: seconds[name] / VIDEOS_A_TURN for name in loaders}
+    seconds = compare(
+        {**turns, "bare PyAV": bare_turn(fresh)},
+        rounds,
+        clock=lambda: time.process_time() + sum(worker_seconds.values()),
+    )
+    return {name: turn / VIDEOS_A_TURN for name, turn in seconds.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
 
     folder = data_folder() / "clips/speed"

@@ -10,7 +10,6 @@ __all__ = ['FORMATS', 'PACKET', 'MPEG4_PICTURE', 'NEAR', 'open_container', 'main
 import contextlib
 import itertools
 import os
-import re
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -80,7 +79,7 @@ PACKET = np.dtype(
         ("packed", "?"),  # MPEG-4 only: holds two pictures
     ]
 )
-MPEG4_PICTURE = re.compile(rb"\x00\x00\x01\xb6(.)", re.DOTALL)  # The next two bits are its type: I, P, B or S.
+MPEG4_PICTURE = b"\x00\x00\x01\xb6"  # starts each picture. The next two bits are its type: I, P, B or S.
 
 
 def demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator[av.Packet]:
@@ -91,7 +90,7 @@ def demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator[av.
 
 def describe(packet: av.Packet, read_types: bool) -> tuple:
     """The packet's row in a table of `PACKET`."""
-    types = MPEG4_PICTURE.findall(packet) if read_types else []
+    pictures = list(filter(None, bytes(packet).split(MPEG4_PICTURE)[1:])) if read_types else ()
     return (
         packet.pts,
         packet.dts,
@@ -102,8 +101,8 @@ def describe(packet: av.Packet, read_types: bool) -> tuple:
         packet.is_discard,
         packet.is_corrupt,
         packet.is_keyframe and packet.has_sidedata("new_extradata"),
-        bool(types) and types[0][0] >> 6 == 2,
-        len(types) > 1,
+        bool(pictures) and pictures[0][0] >> 6 == 2,
+        len(pictures) > 1,
     )
 
 # %% ../../nbs/lib/video/packets.ipynb #aa9fdec1
