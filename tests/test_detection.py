@@ -85,11 +85,13 @@ def test_the_command_finds_the_split_prints_json_alone_and_needs_no_torch(truth)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "Invalid JSON"),
+        ("", "not valid JSON"),
         ("[]", "Predictions look like"),
-        ('{"c": [{"label": "dive", "segment": [1, 2]}]}', "'c', entry 1, 'score': Field required"),
-        ('{"c": [{"label": "dive", "score": NaN, "segment": [1, 2]}]}', "'score': Input should be a finite number"),
-        ('{"c": [{"label": "dive", "score": 1, "segment": [1, 2, 3]}]}', "'segment'"),
+        ('{"c": [{"label": "dive", "segment": [1, 2]}]}', "'c', entry 1: there is no score"),
+        ('{"c": [{"label": "dive", "score": NaN, "segment": [1, 2]}]}', "the score is nan, but it should be a finite"),
+        ('{"c": [{"label": "dive", "score": 1, "segment": [1, 2, 3]}]}', r"should be \[start, end\]"),
+        ('{"c": [{"label": "dive", "score": 1, "segment": [5, 9]}], "c": []}', "has 'c' twice"),
+        ('{"c": [], "c.mp4": []}', "'c' and 'c.mp4' are one video"),
         ('{"c": [{"label": "swim", "score": 1, "segment": [1, 2]}]}', "'swim' .* The classes are dive, jump"),
         ('{"elsewhere": []}', "None of the predicted videos"),
         ('{"a": [], "c": []}', "Name one with --split"),
@@ -104,3 +106,8 @@ def test_a_faulty_file_is_explained(truth, text, message):
 def test_no_predictions_score_zero(truth):
     summary = score_localization(truth, {"results": {}}, "test").summary()
     assert summary["average_mAP"] == 0 and summary["errors"]["background"] == {"best G": 0, "best 10G": 0, "cost": 0}
+
+
+def test_a_class_of_another_split_may_be_predicted(truth):
+    scores = score_localization(truth, {"c": [{"label": "jump", "score": 1, "segment": [5, 9]}]}, "test")
+    assert list(scores.ap) == ["dive"] and "no true segment are left out: jump." in scores.notes[-1]

@@ -6,77 +6,48 @@
 __all__ = ['read_captions', 'score_caption_files']
 
 # %% ../../nbs/lib/metrics/caption_files.ipynb #b5609384
-from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
 
 from ..core.errors import DataError
-from ..data.entries import parse_json, read_text
-from ..data.load import load_truth
-from ..data.matching import match_ids
 from ..data.records import first_few
 from .captions import CaptionScores, ScoringTokenizer, score_captions
-from .submissions import scored_rows
-from .truth import predicted_split
+from .submissions import Predictions, read_submission
+from .truth import Truth, predicted_ids, predicted_split, read_truth
 
 # %% ../../nbs/lib/metrics/caption_files.ipynb #4fb09a45
-_ID_KEYS = ("image_id", "video_id", "video", "id")
-_SHAPES = 'Predictions look like {"vid1": "a cat sleeps"} or [{"image_id": "vid1", "caption": "a cat sleeps"}].'
+_EXAMPLE = '{"my_video": "a cat sleeps"} or [{"image_id": "my_video", "caption": "a cat sleeps"}]'
 
 
-def _json_pairs(document: Any, path: Path) -> Iterator[tuple[str, Any]]:
-    if isinstance(document, dict):
-        wrapped = [document[key] for key in ("annotations", "results", "predictions") if key in document]
-        document = wrapped[0] if wrapped and not isinstance(wrapped[0], str) else document
-    if isinstance(document, dict):
-        yield from document.items()
-    elif isinstance(document, list):
-        for number, entry in enumerate(document, 1):
-            ids = [entry[key] for key in _ID_KEYS if key in entry] if isinstance(entry, dict) else []
-            if not ids:
-                raise DataError(f"{path}, entry {number} names no video. {_SHAPES}")
-            yield str(ids[0]), entry.get("caption")
-
-
-def read_captions(path: str | Path) -> dict[str, str]:
-    """The one caption of each video in a JSON file or a table."""
-    path, captions = Path(path).expanduser(), {}
-    if path.suffix.lower() == ".json":
-        pairs = _json_pairs(parse_json(read_text(path), path), path)
-    else:
-        pairs = ((row.video, row.caption or "") for row, _ in scored_rows(path))
-    for video, value in pairs:
-        for item in value if isinstance(value, list) and value else [value]:
-            caption = item.get("caption") if isinstance(item, dict) else item
-            if not isinstance(caption, str):
-                raise DataError(f"{path}: the caption of '{video}' is not text. {_SHAPES}")
-            if video.strip() in captions:
-                raise DataError(f"{path} has several captions for '{video}'. Keep one, or give this file as the truth.")
-            captions[video.strip()] = caption
+def read_captions(predictions: Predictions) -> dict[str, str]:
+    """The one caption of each video."""
+    submission = read_submission(predictions)
+    submission.require("caption", _EXAMPLE)
+    for video, guesses in submission.videos.items():
+        if len(guesses) != 1:
+            mend = "Keep one, or give this file as the truth." if guesses else "Give it one."
+            raise DataError(f"{submission.source} has {len(guesses)} captions for {video!r}. {mend}")
+    captions = {video: guess.caption or "" for video, [guess] in submission.videos.items()}
     if not any(captions.values()):
-        raise DataError(f"{path} holds no captions. {_SHAPES}")
+        raise DataError(f"{submission.source} holds no captions. Predictions look like {_EXAMPLE}.")
     return captions
 
 # %% ../../nbs/lib/metrics/caption_files.ipynb #8ce9ae90
 def score_caption_files(
-    truth: Sequence[str | Path],
-    predictions: str | Path,
+    truth: Truth,
+    predictions: Predictions,
     split: str | None = None,
     tokenizer: ScoringTokenizer = "auto",
     all_frequencies: bool = False,
 ) -> CaptionScores:
     """Score a file of predictions against annotation files. Left out, `split` is the one that is predicted."""
-    captions = read_captions(predictions)
-    records = predicted_split(load_truth(truth, split), captions)
+    submission = read_submission(predictions)
+    captions = read_captions(submission)
+    records = predicted_split(read_truth(truth, split), captions)
     if not (references := {record.id: record.captions for record in records if record.captions}):
-        raise DataError(f"{first_few(truth)} has no captions of whole videos. For timed captions, use `score dense`.")
-    ids = match_ids(captions, records)
+        raise DataError("The truth holds no captions of whole videos. For timed captions, use `score dense`.")
+    ids = predicted_ids(records, captions, submission.source)
     if (unknown := [name for name in captions if name not in ids]) and split is None:
-        raise DataError(f"{predictions} has captions for videos that are not in the truth: {first_few(unknown)}.")
-    if repeated := [video for video, count in Counter(ids.values()).items() if count > 1]:
-        raise DataError(f"{predictions} has several captions, under different names, for {first_few(repeated)}.")
+        raise DataError(f"{submission.source} has captions for videos that are not in the truth: {first_few(unknown)}.")
     scores = score_captions(references, {ids[name]: captions[name] for name in ids}, tokenizer, all_frequencies)
     outside = f"; {len(unknown):,} predictions are outside the split '{split}'" if unknown else ""
     return replace(scores, protocol=scores.protocol + outside)

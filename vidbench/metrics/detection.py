@@ -48,6 +48,8 @@ def match(ranked: Detections, truth: Detections, thresholds: Sequence[float]) ->
     groups = (each.videos * classes + each.labels for each in (ranked, truth))
     pairs = np.stack(overlapping_pairs(ranked.segments, truth.segments, *groups))
     overlap = tiou(ranked.segments[pairs[0]], truth.segments[pairs[1]])
+    enough = overlap >= min(thresholds)
+    pairs, overlap = pairs[:, enough], overlap[enough]
     order = np.lexsort((-pairs[1], -overlap, pairs[0]))
     pairs, overlap = pairs[:, order], overlap[order]
 

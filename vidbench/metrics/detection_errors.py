@@ -32,4 +32,5 @@ def diagnose(predictions: Detections, truth: Detections, hits: np.ndarray, thres
     """The index in `KINDS` of each prediction at each threshold, `[thresholds, N]`, given the `hits` of `match`."""
     overlap, own_class = _best_overlaps(predictions, truth)
     enough, near = overlap >= np.array(thresholds)[:, None], overlap >= LEAST_OVERLAP
-    return np.select([hits, enough & own_class, enough, near & own_class, near], list(range(5)), default=5)
+    *kinds, background = np.arange(len(KINDS), dtype=np.int8)
+    return np.select([hits, enough & own_class, enough, near & own_class, near], kinds, default=background)

@@ -6,29 +6,17 @@
 __all__ = ['NamedDetections', 'read_detections']
 
 # %% ../../nbs/lib/metrics/detection_files.ipynb #43d2769d
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import numpy as np
-from pydantic import FiniteFloat, TypeAdapter, ValidationError, with_config
-from typing_extensions import TypedDict
 
 from ..core.errors import DataError
 from .detection import Detections
-from .submissions import read_submission, scored_rows, source_of
+from .submissions import Predictions, read_submission
 
 # %% ../../nbs/lib/metrics/detection_files.ipynb #6f71c701
-@with_config(coerce_numbers_to_str=True)
-class _Detection(TypedDict):
-    label: str
-    score: FiniteFloat
-    segment: tuple[FiniteFloat, FiniteFloat]
-
-
 @dataclass(frozen=True)
 class NamedDetections:
     """Detections, the names that their numbers stand for, and where they came from, for messages."""
@@ -47,34 +35,24 @@ class NamedDetections:
         """Words by which a user can find one detection."""
         video, label = self.videos[self.detections.videos[index]], self.labels[self.detections.labels[index]]
         start, end = self.detections.segments[index]
-        return f"{self.source}, video '{video}': the {label!r} from {start:g} to {end:g} s"
+        return f"{self.source}, video {video!r}: the {label!r} from {start:g} to {end:g} s"
 
 # %% ../../nbs/lib/metrics/detection_files.ipynb #5b1d6f57
 _EXAMPLE = '{"results": {"my_video": [{"label": "dive", "score": 0.9, "segment": [2.5, 7.0]}]}}'
 
 
-def _read_table(path: Path) -> dict[str, list[_Detection]]:
-    results, check = defaultdict(list), TypeAdapter(_Detection).validate_python
-    for row, score in scored_rows(path):
-        try:
-            results[row.video].append(check({"label": row.label, "score": score, "segment": row.span}))
-        except ValidationError:
-            raise DataError(f"{path}, {row.place}: give a start, an end, a label, and a number as the score.") from None
-    return results
-
-
-def read_detections(predictions: str | Path | Mapping[str, Any]) -> NamedDetections:
-    """The detections in a JSON file, in a table, or in a dictionary laid out as the JSON is."""
-    if isinstance(predictions, Mapping) or Path(predictions).suffix.lower() == ".json":
-        results = read_submission(predictions, _Detection, _EXAMPLE)
-    else:
-        results = _read_table(Path(predictions).expanduser())
-    entries = list(chain.from_iterable(results.values()))
+def read_detections(predictions: Predictions) -> NamedDetections:
+    """Every video's detections, as one set of columns."""
+    submission = read_submission(predictions)
+    for field in ("segment", "label", "score"):
+        submission.require(field, _EXAMPLE)
+    guesses = list(chain.from_iterable(submission.videos.values()))
+    counts = np.array([len(own) for own in submission.videos.values()], dtype=int)
     numbers: dict[str, int] = {}
     detections = Detections(
-        videos=np.repeat(np.arange(len(results)), np.array([len(own) for own in results.values()], dtype=int)),
-        labels=np.array([numbers.setdefault(entry["label"], len(numbers)) for entry in entries], dtype=int),
-        segments=np.fromiter(chain.from_iterable([entry["segment"] for entry in entries]), float).reshape(-1, 2),
-        scores=np.array([entry["score"] for entry in entries], dtype=float),
+        videos=np.repeat(np.arange(len(counts)), counts),
+        labels=np.array([numbers.setdefault(str(guess.label), len(numbers)) for guess in guesses], dtype=int),
+        segments=np.fromiter(chain.from_iterable(guess.segment or () for guess in guesses), float).reshape(-1, 2),
+        scores=np.array([guess.score for guess in guesses], dtype=float),
     )
-    return NamedDetections(source_of(predictions), list(results), list(numbers), detections)
+    return NamedDetections(submission.source, list(submission.videos), list(numbers), detections)

@@ -6,23 +6,22 @@
 __all__ = ['DetectionScores', 'is_timed', 'true_detections', 'score_detections', 'score_localization']
 
 # %% ../../nbs/lib/metrics/detection_scores.ipynb #c4687195
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.errors import DataError, suggestion
-from ..data.load import load_truth
-from ..data.matching import match_ids
 from ..data.records import Record, first_few
 from .detection import Detections, average_precision, match
 from .detection_errors import KINDS, diagnose
 from .detection_files import NamedDetections, read_detections
+from .submissions import Predictions
 from .thresholds import THUMOS_TIOU, parse_thresholds
-from .truth import predicted_split
+from .truth import Truth, notes_on, predicted_ids, predicted_split, read_truth
 
 # %% ../../nbs/lib/metrics/detection_scores.ipynb #4eee5a42
 @dataclass(frozen=True, eq=False)
@@ -125,24 +124,24 @@ def true_detections(records: Sequence[Record], classes: Sequence[str]) -> Detect
     return Detections(table[:, 0].astype(int), table[:, 1].astype(int), table[:, 2:], np.ones(len(table)))
 
 
+def _folded(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+
+
 def _class_numbers(named: NamedDetections, classes: Sequence[str]) -> np.ndarray:
-    """Each predicted label's index in `classes`. Letter case counts only where it tells two classes apart."""
-    numbers, folded = [], [name.casefold() for name in classes]
+    """Each predicted label's index in `classes`. Case and spacing count only where they tell two classes apart."""
+    numbers, folded = [], list(map(_folded, classes))
     for label, name in enumerate(named.labels):
-        if name not in classes and folded.count(name.casefold()) != 1:
+        if name not in classes and folded.count(_folded(name)) != 1:
             hint = suggestion(name, classes) or f" The classes are {first_few(classes)}."
             first = int((named.detections.labels == label).argmax())
             raise DataError(f"{named.describe(first)} has a label that is not in the annotations.{hint}")
-        numbers.append(classes.index(name) if name in classes else folded.index(name.casefold()))
+        numbers.append(classes.index(name) if name in classes else folded.index(_folded(name)))
     return np.array(numbers, dtype=int)
 
 
-def _notes(remarks: Mapping[str, Sequence[str]]) -> list[str]:
-    return [f"{remark}: {first_few(names, most=3)}." for remark, names in remarks.items() if names]
-
-
 def score_detections(
-    predictions: NamedDetections | Mapping[str, Any],
+    predictions: NamedDetections | Predictions,
     records: Sequence[Record],
     tiou: str | Iterable[float] = THUMOS_TIOU,
     classes: Collection[str] = (),
@@ -155,7 +154,8 @@ def score_detections(
     true_classes = {segment.label for record in timed for segment in record.segments}
     known = sorted(true_classes.union(classes, *(record.labels for record in records)))
 
-    ids, number = match_ids(named.videos, records), {record.id: index for index, record in enumerate(timed)}
+    ids = predicted_ids(records, named.videos, named.source)
+    number = {record.id: index for index, record in enumerate(timed)}
     videos = np.array([number.get(ids.get(name, ""), -1) for name in named.videos], dtype=int)
     is_untimed = np.array([name in ids and ids[name] not in number for name in named.videos], dtype=bool)
     given, labels = named.detections, _class_numbers(named, known)
@@ -167,17 +167,18 @@ def score_detections(
         "Classes with no true segment are left out": sorted({known[label] for label in labels} - true_classes),
     }
     ranked, truth = numbered[~is_untimed[given.videos]].ranked(), true_detections(timed, known)
-    return DetectionScores(ranked, truth, known, list(number), parse_thresholds(tiou), _notes(remarks))
+    return DetectionScores(ranked, truth, known, list(number), parse_thresholds(tiou), notes_on(remarks))
 
 
 def score_localization(
-    truth: str | Path | Sequence[str | Path],
-    predictions: str | Path | Mapping[str, Any],
+    truth: Truth,
+    predictions: Predictions,
     split: str | None = None,
     tiou: str | Iterable[float] = THUMOS_TIOU,
 ) -> DetectionScores:
     """Score a file of predictions against annotation files. Left out, `split` is the one that is predicted."""
-    files, thresholds = [truth] if isinstance(truth, str | Path) else truth, parse_thresholds(tiou)
-    records, named = load_truth(files), read_detections(predictions)
-    chosen = predicted_split(load_truth(files, split) if split else records, named.videos)
-    return score_detections(named, chosen, thresholds, {label for record in records for label in record.labels})
+    thresholds, records, named = parse_thresholds(tiou), read_truth(truth, split), read_detections(predictions)
+    classes = {label for record in records for label in record.labels}
+    if split and not classes.issuperset(named.labels):  # a class may occur only in another split
+        classes = {label for record in read_truth(truth) for label in record.labels}
+    return score_detections(named, predicted_split(records, named.videos), thresholds, classes)

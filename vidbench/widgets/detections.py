@@ -7,9 +7,7 @@ __all__ = ['KIND_COLOURS', 'proposal_track', 'browse_scores', 'show_detections']
 
 # %% ../../nbs/lib/widgets/detections.ipynb #8f17c0d7
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +16,7 @@ from ..metrics.detection import Detections
 from ..metrics.detection_errors import KINDS
 from ..metrics.detection_files import read_detections
 from ..metrics.detection_scores import DetectionScores, score_detections
+from ..metrics.submissions import Predictions
 from ..metrics.truth import predicted_split
 from .dataset import annotation_tracks, duration_of
 from .picker import Picker, listing, titled
@@ -66,7 +65,7 @@ def browse_scores(scores: DetectionScores, open_view: Callable[[str, str | None]
     return picker
 
 # %% ../../nbs/lib/widgets/detections.ipynb #6973f76b
-def show_detections(dataset: Dataset, predictions: str | Path | Mapping[str, Any]) -> Picker:
+def show_detections(dataset: Dataset, predictions: Predictions) -> Picker:
     """A file of detections on the timelines of the videos that it is for."""
     named = read_detections(predictions)
     records: dict[str, Record] = {record.id: record for record in predicted_split(dataset.records, named.videos)}
