@@ -96,3 +96,19 @@ def test_an_unreadable_video_is_named_and_the_timeline_stays(lab, tmp_path):
     expect(page.locator(".vb-notice")).to_contain_text("notes.mp4")
     lab.click_track("score", 0.5)
     assert cursor(page) == pytest.approx(30, abs=0.15)
+
+
+def test_no_frame_shows_a_collapsed_timeline_after_the_notebook_was_hidden(lab):
+    """JupyterLab hides it to switch themes. An observer that is made later is called later, just before the paint."""
+    before, after = open_player(lab, None).evaluate("""async () => {
+      const root = document.querySelector(".vb-player");
+      const drawn = () => root.querySelector(".vb-line").getAttribute("d");
+      const frame = () => new Promise(requestAnimationFrame);
+      await frame(), await frame();
+      const before = drawn();
+      root.style.display = "none";
+      await frame(), await frame(), await frame();
+      root.style.display = "";
+      return [before, await new Promise((resolve) => new ResizeObserver(() => resolve(drawn())).observe(root))];
+    }""")
+    assert after == before

@@ -2,11 +2,10 @@
 
 import nbformat
 import pytest
+from lab import NOTEBOOK
 from playwright.sync_api import expect
 
 from vidbench.experiments.workflows import workflows
-
-NOTEBOOK = "window.jupyterapp.shell.currentWidget"
 
 
 def run_tour(lab, name, **parameters):
@@ -97,7 +96,7 @@ def lab(lab):
     """JupyterLab, in which the notebooks that a test opens are closed afterwards."""
     yield lab
     close_notebook(lab)
-    # The ipywidgets extension itself throws this for a notebook that has no kernel.
+    # ipywidgets' extension reads `session.kernel.id` for every notebook that opens, and one with no kernel has no session.
     lab.errors[:] = [error for error in lab.errors if not ("reading 'kernel'" in error and "@jupyter-widgets" in error)]
 
 

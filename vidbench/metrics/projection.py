@@ -6,14 +6,19 @@
 __all__ = ['plane']
 
 # %% ../../nbs/lib/metrics/projection.ipynb #b1889480
-import math
-
 import numpy as np
 
 # %% ../../nbs/lib/metrics/projection.ipynb #9db8fd27
+_DIRECTIONS, _ROUNDS = 10, 6
+
+
 def plane(vectors: np.ndarray) -> np.ndarray:
     """`vectors` `[N, D]` as points `[N, 2]`."""
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
     centred = unit - unit.mean(0)
-    directions = np.linalg.svd(centred[:: math.ceil(len(centred) / 2000)], full_matrices=False).Vh[:2]
-    return np.pad(centred @ directions.T, [(0, 0), (0, 2 - len(directions))])
+    basis = np.random.default_rng(0).normal(size=(centred.shape[1], _DIRECTIONS)).astype(centred.dtype)
+    for _ in range(_ROUNDS):
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    reduced = centred @ basis
+    directions = np.linalg.svd(reduced, full_matrices=False).Vh[:2]
+    return np.pad(reduced @ directions.T, [(0, 0), (0, 2 - len(directions))])

@@ -13,7 +13,7 @@ from .player import Player
 from .tracks import Spans
 from .view import Text, View
 
-# %% ../../nbs/lib/widgets/dataset.ipynb #0b1def1b
+# %% ../../nbs/lib/widgets/dataset.ipynb #a0a69245
 def annotation_tracks(record: Record) -> list[Spans]:
     """A track for a video's true segments, and one for each set of its events. A click plays one."""
     tracks = []
@@ -36,7 +36,7 @@ def duration_of(record: Record) -> float:
     event_ends = [event.end for events in record.references for event in events]
     return max([0, *event_ends, *(segment.end for segment in record.segments)])
 
-
+# %% ../../nbs/lib/widgets/dataset.ipynb #c740c465
 def show_record(record: Record) -> View:
     """One video and all that is known of it."""
     facts = [record.split or "", first_few(record.labels), "" if record.path else "no video file"]

@@ -18,7 +18,7 @@ from PIL import Image
 
 from ..core.errors import VideoError
 from ..core.figures import literal
-from .view import GREY, Part, asset
+from .view import GREY, Part, asset, draw_thumbnail
 
 # %% ../../nbs/lib/widgets/gallery.ipynb #c8ecb198
 LEAST_COLUMNS = 6
@@ -60,14 +60,14 @@ class Gallery(Part):
 
     def draw(self, figure: FigureBase) -> None:
         assert self.picture
-        columns = max(LEAST_COLUMNS, *(len(shelf.keys) for shelf in self.shelves))
-        for shelf, axes in zip(self.shelves, figure.subplots(len(self.shelves), squeeze=False).flat, strict=True):
-            axes.set_axis_off()
-            axes.set_title(literal(shelf.title), loc="left", fontsize=9, pad=3)
-            for number, (key, caption) in enumerate(zip(shelf.keys, shelf.captions, strict=True)):
-                tile = axes.inset_axes((number / columns, 0.2, 0.95 / columns, 0.8), xticks=[], yticks=[], anchor="W")
-                tile.set_in_layout(False)
-                tile.spines[:].set(color=shelf.colour, linewidth=1.5)
-                tile.set_xlabel(literal(caption), loc="left", fontsize=7, labelpad=2)
+        rows, columns = len(self.shelves), max(LEAST_COLUMNS, *(len(shelf.keys) for shelf in self.shelves))
+        axes = figure.add_axes((0.005, 0, 0.99, 1), xlim=(0, columns), ylim=(0, rows))
+        axes.set_axis_off()
+        for row, shelf in enumerate(reversed(self.shelves)):  # a tile has one unit each way, with its title and caption
+            axes.text(0, row + 0.85, literal(shelf.title), fontsize=9)
+            for column, (key, caption) in enumerate(zip(shelf.keys, shelf.captions, strict=True)):
+                axes.plot([column, column + 0.95], [row + 0.79] * 2, color=shelf.colour, solid_capstyle="butt")
+                axes.text(column + 0.475, row + 0.05, literal(caption), ha="center", fontsize=7)
+                bounds = (column / columns, (row + 0.17) / rows, 0.95 / columns, 0.6 / rows)
                 with suppress(VideoError):
-                    tile.imshow(self.picture(key))
+                    draw_thumbnail(axes, self.picture(key), bounds)

@@ -7,7 +7,6 @@ __all__ = ['VIEWS', 'LocalizerView', 'show_result', 'show_run']
 
 # %% ../../nbs/lib/widgets/localizer.ipynb #e469f90d
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import ipywidgets
@@ -16,7 +15,6 @@ from ..core.errors import DataError, SettingsError, VidbenchError
 from ..data.load import load_truth
 from ..data.matching import match_ids
 from ..data.records import Dataset, Record
-from ..features.prepare import prepare_features
 from ..methods.localizer.evaluate import has_times
 from ..methods.localizer.predict import load
 from ..methods.localizer.result import Localization
@@ -28,6 +26,7 @@ from .detections import browse_scores
 from .mined_snippets import MinedSnippets
 from .picker import Picker
 from .player import Player
+from .run_features import feature_reader
 from .view import Text, View, close_all
 
 # %% ../../nbs/lib/widgets/localizer.ipynb #555eeb41
@@ -66,7 +65,7 @@ class LocalizerView(View):
             close_all(panel)
         super().close()
 
-# %% ../../nbs/lib/widgets/localizer.ipynb #3274889b
+# %% ../../nbs/lib/widgets/localizer.ipynb #dd6cacae
 def show_result(
     result: Localization, truth: Record | Dataset | str | Path | None = None, view: str = VIEWS[0]
 ) -> LocalizerView:
@@ -84,19 +83,18 @@ def show_run(
 ) -> View:
     """A run's worst classes and videos, each a click from its view. Give `data` or `features` if they have moved."""
     model, dataset = load(run), dataset_of(run, data)
-    settings = model.settings.model_copy(update={"features": str(features or model.settings.features)})
+    features_of = feature_reader(run, dataset, model.settings, features)
     scored = dataset.split("test") or dataset.split("validation")
     records = {record.id: record for record in scored or dataset.records}
     chosen = {"view": view}  # which carries over to the next video
 
     def open_view(video_id: str, name: str | None = None) -> View:
         record = records[video_id]
-        _, stored = prepare_features(settings, "untrimmed", replace(dataset, records=[record]))
-        result = model.localize(video_id, record.path, stored[video_id])
+        result = model.localize(video_id, record.path, features_of(record))
         opened = LocalizerView(result, record, chosen["view"], [name] if name else [])
         opened.switch.observe(lambda change: chosen.update(view=change.new), "value")
         return opened
 
     if not has_times(scored):
         return Picker("Videos", [(" · ".join([r.id, *r.labels]), r.id) for r in records.values()], open_view)
-    return browse_scores(score_detections(run.predictions, scored, settings.tiou, model.classes), open_view)
+    return browse_scores(score_detections(run.predictions, scored, model.settings.tiou, model.classes), open_view)

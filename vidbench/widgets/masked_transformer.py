@@ -7,8 +7,6 @@ __all__ = ['ProposalMasks', 'show_result', 'show_run']
 
 # %% ../../nbs/lib/widgets/masked_transformer.ipynb #24abcaa7
 from collections.abc import Sequence
-from dataclasses import replace
-from operator import itemgetter
 from pathlib import Path
 
 import ipywidgets
@@ -16,15 +14,15 @@ import numpy as np
 
 from ..core.errors import VidbenchError
 from ..core.segments import tiou
-from ..data.records import Event, Record
-from ..features.prepare import prepare_features
+from ..data.records import Event
 from ..methods.masked_transformer.predict import CaptionedEvent, DenseCaptions, load
 from ..metrics.dense_files import read_cues
-from ..metrics.events import f1_score, precision_and_recall, segments_of
+from ..metrics.events import segments_of, video_f1
 from ..training.recorded import dataset_of
 from ..training.runs import Run
-from .picker import Picker
+from .picker import worst_first
 from .player import Player
+from .run_features import feature_reader
 from .tracks import Curves, Spans, Track
 from .view import BLUE, GREEN, GREY, PURPLE, RED, SKY, Text, View, controls
 
@@ -130,21 +128,14 @@ def show_result(result: DenseCaptions, truth: Sequence[Event] = ()) -> View:
     return ProposalMasks(result, truth)
 
 # %% ../../nbs/lib/widgets/masked_transformer.ipynb #e044007e
-def show_run(run: Run, data: str | Path | None = None) -> View:
-    """The scored videos of `run`. `data` is where the dataset is now, if it has moved."""
-    predictor, dataset = load(run), dataset_of(run, data)
-    predicted = read_cues(run.predictions)
+def show_run(run: Run, data: str | Path | None = None, features: str | Path | None = None) -> View:
+    """The scored videos of `run`. Give `data` or `features` if they have moved."""
+    captioner, dataset, predicted = load(run).captioner, dataset_of(run, data), read_cues(run.predictions)
+    features_of = feature_reader(run, dataset, captioner.settings, features)
+    records = {record.id: record for record in dataset.records if record.id in predicted}
 
-    def f1(record: Record) -> float:
-        references = list(map(segments_of, record.references))
-        return f1_score(precision_and_recall(segments_of(predicted[record.id]), references))
+    def open_video(video_id: str) -> View:
+        record = records[video_id]
+        return ProposalMasks(captioner.result(features_of(record), video_id, record.path), record.events)
 
-    def open_video(record: Record) -> View:
-        if record.path and predictor.source.recipe:
-            return ProposalMasks(predictor.predict(record.path), record.events)
-        _, features = prepare_features(predictor.captioner.settings, "untrimmed", replace(dataset, records=[record]))
-        return ProposalMasks(predictor.captioner.result(features[record.id], record.id, record.path), record.events)
-
-    scored = [(f1(record), record) for record in dataset.records if record.id in predicted]
-    options = [(f"F1 {100 * score:.0f} · {record.id}", record) for score, record in sorted(scored, key=itemgetter(0))]
-    return Picker(f"{len(options):,} scored videos, the worst first", options, open_video)
+    return worst_first("F1", {video: video_f1(predicted[video], records[video]) for video in records}, open_video)

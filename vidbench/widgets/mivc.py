@@ -7,11 +7,9 @@ __all__ = ['AttributeAttention', 'show_result', 'show_run']
 
 # %% ../../nbs/lib/widgets/mivc.ipynb #57252051
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ..data.records import Record
-from ..features.prepare import prepare_features
 from ..methods.mivc.predict import Caption, load
 from ..metrics.captions import score_captions
 from ..training.recorded import dataset_of
@@ -19,6 +17,7 @@ from ..training.runs import Run
 from .attribute_board import AttributeBoard
 from .picker import Picker
 from .player import Player
+from .run_features import feature_reader
 from .view import Text, View
 
 # %% ../../nbs/lib/widgets/mivc.ipynb #9c4b2d33
@@ -35,24 +34,21 @@ def show_result(result: Caption, references: Sequence[str] = ()) -> View:
     return AttributeAttention(result, references)
 
 # %% ../../nbs/lib/widgets/mivc.ipynb #367089a7
-def show_run(run: Run, data: str | Path | None = None) -> View:
-    """The scored videos of `run`. `data` is where the dataset is now, if it has moved."""
+def show_run(run: Run, data: str | Path | None = None, features: str | Path | None = None) -> View:
+    """The scored videos of `run`. Give `data` or `features` if they have moved."""
     if not (captions := run.predictions):
         return View([Text("This run held no videos out of training. Show a prediction for a new video instead.")])
-    captioner, dataset = load(run), dataset_of(run, data)
+    model, dataset = load(run), dataset_of(run, data)
+    features_of = feature_reader(run, dataset, model.settings, features)
     records = {record.id: record for record in dataset.records if record.id in captions}
-    truth, predicted = (
-        {video: records[video].captions for video in records},
-        {video: captions[video] for video in records},
-    )
-    scores = score_captions(truth, predicted, captioner.settings.scoring_tokenizer, with_meteor=False).per_video
+    truth = {video: record.captions for video, record in records.items()}
+    predicted = {video: captions[video] for video in records}
+    scores = score_captions(truth, predicted, model.settings.scoring_tokenizer, with_meteor=False).per_video
     cider = {video: each["CIDEr"] for video, each in scores.items()}
 
     def open_video(record: Record) -> View:
-        features = None
-        if not (record.path and captioner.source.recipe):
-            features = prepare_features(captioner.settings, "clips", replace(dataset, records=[record]))[1][record.id]
-        return AttributeAttention(captioner.predict(record.path or record.id, features=features), record.captions)
+        result = model.predict(record.path or record.id, features=features_of(record))
+        return AttributeAttention(result, record.captions)
 
     options = [
         (f"CIDEr {100 * cider[video]:.0f} · {video} · {captions[video]}", records[video])

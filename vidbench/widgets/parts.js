@@ -49,9 +49,13 @@ function ask(model, question) {
   });
 }
 
-/** Call `draw` when `node` gets its size and whenever that changes. Returns a function that stops this. */
+/**
+ * Call `draw` when `node` gets its size and whenever that changes. Returns a function that stops this.
+ * JupyterLab hides a notebook to switch tabs or themes, which gives `node` no width for a while. The browser calls `draw`
+ * again before it paints, so that is never seen. `draw` must leave the size of `node` as it is.
+ */
 function whenResized(node, draw) {
-  const observer = new ResizeObserver(() => requestAnimationFrame(draw));
+  const observer = new ResizeObserver(draw);
   observer.observe(node);
   return () => observer.disconnect();
 }

@@ -8,15 +8,13 @@ __all__ = ['show_result', 'show_run']
 # %% ../../nbs/lib/widgets/plain.ipynb #bd3a054a
 from pathlib import Path
 
-import numpy as np
-
 from ..core.results import Result
 from ..data.records import Record
 from ..experiments.runs import method_module
 from ..training.recorded import dataset_of, reported_split
 from ..training.runs import Run
 from .answers import Answers
-from .picker import Picker
+from .picker import worst_first
 from .view import Text, View
 
 # %% ../../nbs/lib/widgets/plain.ipynb #6cbcfee3
@@ -31,11 +29,11 @@ def show_run(run: Run, data: str | Path | None = None) -> View:
         return View([Text("This run has scored no videos. Show a prediction for a new video instead.")])
     records = {record.id: record for record in dataset_of(run, data).split(split)}
     evidence = method_module(run.method, "rescore").rescore(run, list(records.values()))
-    remarks = [f"{evidence.merit} {100 * merit:.0f}" for merit in evidence.merits]
+    merits = dict(zip(evidence.videos, evidence.merits.tolist(), strict=True))
 
-    def open_view(video: int) -> View:
-        record, answers = records[evidence.videos[video]], {run.method: evidence.answer(video)}
-        return Answers(record, answers, [remarks[video]], is_ranking=evidence.is_ranking)
+    def open_video(video_id: str) -> View:
+        answers = {run.method: evidence.answer(evidence.videos.index(video_id))}
+        remark = f"{evidence.merit} {100 * merits[video_id]:.0f}"
+        return Answers(records[video_id], answers, [remark], is_ranking=evidence.is_ranking)
 
-    options = [(f"{remarks[n]} · {evidence.videos[n]}", n) for n in np.argsort(evidence.merits, kind="stable").tolist()]
-    return Picker(f"{len(options):,} scored videos, the worst first", options, open_view)
+    return worst_first(evidence.merit, merits, open_video)

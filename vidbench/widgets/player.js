@@ -1,6 +1,6 @@
 // A video and a timeline that share one time cursor.
 
-const PIECES_AHEAD = 3;
+const PIECES_AHEAD = { paused: 2, playing: 15 }; // each costs the kernel time, and many videos are opened but never played
 const TICK_STEPS = [0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400];
 
 function clock(seconds, decimals) {
@@ -29,7 +29,7 @@ async function stream(video, model) {
   };
   while (true) {
     const current = Math.min(Math.floor(video.currentTime / length), last);
-    const wanted = Array.from({ length: PIECES_AHEAD }, (_, i) => Math.min(current + i, last));
+    const wanted = Array.from({ length: PIECES_AHEAD[video.paused ? "paused" : "playing"] }, (_, i) => Math.min(current + i, last));
     const piece = wanted.find((candidate) => !isBuffered(candidate));
     if (piece === undefined) {
       await new Promise((resolve) => (video.onseeking = video.ontimeupdate = resolve));

@@ -20,10 +20,10 @@ from ..core.errors import VideoError
 from ..core.figures import literal
 from ..video.preview import Preview
 from .tracks import Track
-from .view import Part, asset, draw_legend
+from .view import Part, asset, draw_legend, draw_thumbnail
 
 # %% ../../nbs/lib/widgets/player.ipynb #9d139801
-PIECE_SECONDS = 10
+PIECE_SECONDS = 2  # the first frame, and each seek, waits for one piece to be made
 _STRIP_FRAMES, _STRIP_INCHES, _PIXELS_PER_INCH = 8, 0.8, 110
 
 
@@ -101,7 +101,5 @@ class Player(Part):
         with suppress(VideoError):  # the tracks are still worth seeing
             frames = preview.stills(start + (np.arange(_STRIP_FRAMES) + 0.5) * (end - start) / _STRIP_FRAMES)
             for number, frame in enumerate(frames):
-                cell = axes.inset_axes(((number + 0.02) / _STRIP_FRAMES, 0, 0.96 / _STRIP_FRAMES, 1))
-                cell.imshow(frame)
-                cell.set_axis_off()
+                draw_thumbnail(axes, frame, ((number + 0.02) / _STRIP_FRAMES, 0, 0.96 / _STRIP_FRAMES, 1))
             axes.set_facecolor("none")

@@ -45,6 +45,7 @@ export default {
     }
 
     model.on("change:points", draw);
+    draw();
     return whenResized(root, draw);
   },
 };
