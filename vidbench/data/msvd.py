@@ -32,6 +32,8 @@ def read_tabbed(path: Path, lines: Lines) -> Listing:
     last = None
     for number, line in lines:
         video, tab, caption = line.partition("\t")
+        if quoted := re.fullmatch(r'"([^"\t]+)"\t"(.*)"', line):  # as R and some spreadsheets save it
+            video, caption = quoted[1], quoted[2].replace('""', '"')
         place = f"line {number}"
         if tab or NUMBERED.fullmatch(line):
             last = Entry(place, video.strip(), caption=caption)
