@@ -17,9 +17,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..core.collector import collector_paused
 from ..core.errors import DataError
 from ..core.results import from_cell
-from ..data.assemble import collector_paused
 from ..data.entries import read_text, without_repeats
 from ..data.records import Problem
 from ..data.sheets import read_sheet
