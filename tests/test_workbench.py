@@ -31,9 +31,11 @@ from vidbench.experiments.tables import Table
 from vidbench.experiments.workflows import workflows
 from vidbench.methods.localizer.settings import LocalizerSettings
 from vidbench.methods.localizer.train import train as train_localizer
+from vidbench.training.runs import Run, refuse_other_settings
 from vidbench.widgets.comparison import ComparisonView
 from vidbench.widgets.predictions import show_predictions
 
+RELEASED = Path(__file__).parent / "format_1"
 DEMOS = {"vctn": "clips", "localizer": "untrimmed", "mivc": "clips", "masked_transformer": "untrimmed"}
 
 
@@ -82,6 +84,26 @@ def test_every_method_has_the_modules_and_notebook_that_the_workbench_looks_for(
 def test_help_imports_nothing_heavy():
     code = "import sys, vidbench.cli.main; print(sorted({'numpy', 'pydantic', 'torch', 'av'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_opening_a_run_imports_nothing_heavy():
+    heavy = {"accelerate", "matplotlib", "pandas", "torch"}
+    code = "import sys; from vidbench.training.runs import Run; Run(sys.argv[1]).history"
+    code += f"; print({heavy} & sys.modules.keys())"
+    done = subprocess.run([sys.executable, "-c", code, RELEASED / "mivc"], capture_output=True, text=True, check=True)
+    assert done.stdout == "set()\n"
+
+
+@pytest.mark.parametrize("method", DEMOS)
+def test_a_released_run_has_a_value_for_every_setting_and_keeps_it(method):
+    """A new setting needs an entry in `training.format.ADDED_SETTINGS`."""
+    run, kind = Run(RELEASED / method), method_module(method, "ablations").SETTINGS
+    assert run.settings.keys() == kind.model_fields.keys() - {"run_dir"}
+    given = {"run_dir": run.path, "data": run.settings["data"], "preset": run.settings["preset"]}
+    refuse_other_settings(run, kind(**given))
+    if method == "masked_transformer":
+        with pytest.raises(RunError, match="mask was 'gated' and is now 'binary'"):
+            refuse_other_settings(run, kind(**given, mask="binary"))
 
 
 def test_a_moved_run_predicts_in_every_format(run, demo, videos, command, tmp_path):

@@ -6,6 +6,8 @@
 __all__ = ['app', 'vidbench', 'main']
 
 # %% ../../nbs/lib/cli/main.ipynb #03f008c0
+import atexit
+import gc
 import sys
 
 import typer
@@ -31,6 +33,7 @@ def vidbench() -> None:
 # %% ../../nbs/lib/cli/main.ipynb #adaa7750
 def main(arguments: list[str] | None = None) -> None:
     """Run the command in `arguments`, or on the command line, and exit."""
+    atexit.register(gc.freeze)  # or Python would search all that was imported for garbage, as it ends
     try:
         app(arguments, prog_name="vidbench")
     except VidbenchError as error:

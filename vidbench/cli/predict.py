@@ -6,14 +6,16 @@
 __all__ = ['Videos', 'Format', 'Out', 'Features', 'Duration', 'Proposals', 'predict']
 
 # %% ../../nbs/lib/cli/predict.ipynb #dcb1df93
+import gc
 import os
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from ..core.collector import collector_paused
 from ..core.errors import DataError, SettingsError
 
 # %% ../../nbs/lib/cli/predict.ipynb #7bdee0e8
@@ -36,6 +38,15 @@ def _check_target(target: Path, run: Path) -> None:
     nearest = next(folder for folder in target.absolute().parents if folder.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise DataError(f"{target} cannot be written, as {nearest} is not a folder open to you. Choose another --out.")
+
+# %% ../../nbs/lib/cli/predict.ipynb #d50c965a
+@collector_paused()
+def _load(run: Path, device: str) -> Any:
+    from vidbench.methods.load import load_model
+
+    model = load_model(run, device)
+    gc.freeze()
+    return model
 
 # %% ../../nbs/lib/cli/predict.ipynb #e82cf4e9
 Videos = Annotated[
@@ -83,7 +94,8 @@ def predict(
         _check_target(target, run.expanduser())
 
     with redirect_stdout(sys.stderr):
-        results, faults = predict_videos(run, named, device, features or [], duration=duration, proposals=proposals)
+        model = _load(run, device)
+        results, faults = predict_videos(model, named, features or [], duration=duration, proposals=proposals)
     if folder:
         for result in results:
             save_results([result], targets[result.video_id], chosen)
@@ -94,5 +106,5 @@ def predict(
     if remark := explain_empty(results, chosen):
         typer.echo(remark, err=True)
     if faults:
-        summary = [f"{len(faults):,} of the {len(named):,} videos have no result."] * (len(named) > 1)
+        summary = [f"{len(faults):,} of the {len(named):,} videos have no result."] if len(named) > 1 else []
         raise DataError(first_few([*summary, *faults], most=21, separator="\n"))

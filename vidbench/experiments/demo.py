@@ -23,10 +23,19 @@ from ..training.settings import TrainingSettings
 
 # %% ../../nbs/lib/experiments/demo.ipynb #0b746aa8
 _QUICK_SIZES = {"clips": (12, 4, 4), "untrimmed": (4, 2, 3)}
-_QUICK = {
-    **{"preset": "demo", "epochs": 1, "features": DEMO_FEATURES, "snapshots": 1, "segments": 2, "test_crops": 1},
-    **{"least_steps": 1, "scst_epochs": 1, "scoring_tokenizer": "words", "min_count": 1, "max_words": 6},
+_QUICK = {  # each method takes the settings that it has
+    "preset": "demo",
+    "epochs": 1,
+    "features": DEMO_FEATURES,
+    "snapshots": 1,
     "least_score": 0,
+    "segments": 2,
+    "test_crops": 1,
+    "least_steps": 1,
+    "scst_epochs": 1,
+    "scoring_tokenizer": "words",
+    "min_count": 1,
+    "max_words": 6,
 }
 Kind = TypeVar("Kind", bound=TrainingSettings)
 
@@ -59,7 +68,8 @@ class Demo(Settings):
 
     def settings(self, kind: type[Kind], name: DemoName, **changes: Any) -> Kind:
         """A method's `demo` preset with any `changes`, in a run folder that is named after them."""
-        folder = "-".join([kind.method, *(f"{key}={value}" for key, value in changes.items()), *["quick"] * self.quick])
+        words = [kind.method, *(f"{key}={value}" for key, value in changes.items())]
+        folder = "-".join([*words, "quick"] if self.quick else words)
         return kind(**self.choices(kind, name) | changes, run_dir=f"{self.run_dir or 'runs/demo'}/{folder}")
 
     def localizer(self, **changes: Any) -> Run:

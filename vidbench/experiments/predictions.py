@@ -106,15 +106,12 @@ def explain_empty(results: Sequence[Result], file_format: str) -> str:
 
 # %% ../../nbs/lib/experiments/predictions.ipynb #522ba923
 def predict_videos(
-    run_dir: str | Path,
+    model: Any,
     videos: Mapping[str, Path | None],
-    device: str = "auto",
     features: Sequence[Path] = (),
     **options: Any,
 ) -> tuple[list[Result], list[str]]:
     """The results for `videos`, by id, and what is wrong with those that have none. `options` go to `predict`."""
-    from vidbench.methods.load import load_model  # brings in torch
-
     if len(videos) > 1 and options.get("duration") is not None:
         raise SettingsError(f"duration is for one video, and there are {len(videos)}.")
     if len(videos) > 1 and features and all(path.expanduser().is_file() for path in features):
@@ -122,9 +119,8 @@ def predict_videos(
     options["features"] = features[0] if len(features) == 1 else list(features) or None
     options = {name: value for name, value in options.items() if value is not None}
 
-    model = load_model(run_dir, device)
     if unknown := sorted(options.keys() - inspect.signature(model.predict).parameters.keys()):
-        raise SettingsError(f"The method of {run_dir} does not take {first_few(unknown)}. Leave that out.")
+        raise SettingsError(f"This run's method does not take {first_few(unknown)}. Leave that out.")
     results, faults = [], []
     for video_id, path in progress(videos.items(), "Predicting", unit="video"):
         try:

@@ -18,6 +18,7 @@ import torch
 from accelerate.utils import broadcast_object_list, send_to_device
 from torch import nn
 
+from ..core.collector import collector_paused
 from ..core.errors import DataError, RunError, SettingsError
 from ..core.files import atomic_path
 from ..core.progress import announce, progress
@@ -67,11 +68,13 @@ class Stage:
             self.accelerator, self.device = accelerator, pick_device(self.settings.device)
             if accelerator.num_processes > 1:
                 self._join_the_others()
-            optimizer = self.task.to(self.device).train().optimizer()
+            with collector_paused():  # torch's first optimiser imports its whole compiler
+                optimizer = self.task.to(self.device).train().optimizer()
             self.rates = [group["lr"] for group in optimizer.param_groups]
             self.progress = load_checkpoint(self.checkpoint, self.task, optimizer)
             # accelerate alters the module that it is given, so it gets a wrapper and the task stays as it was.
-            self.model, self.optimizer = accelerator.prepare(nn.Sequential(self.task), optimizer)
+            self.model, scaled = accelerator.prepare(nn.Sequential(self.task), optimizer)
+            self.optimizer = scaled if accelerator.scaler else optimizer  # else the wrapper only slows each step
             self.forward = torch.compile(self.model) if self.settings.torch_compile else self.model
             if accelerator.scaler and self.progress.scaler:
                 accelerator.scaler.load_state_dict(self.progress.scaler)
