@@ -61,6 +61,9 @@ def _html(cell: Cell) -> str:
     return html.escape(_plain(cell))
 
 # %% ../../nbs/lib/experiments/tables.ipynb #dcfe5553
+_SHRUNK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+
+
 def _csv_cells(row: Mapping[str, Cell]) -> dict[str, Cell]:
     cells: dict[str, Cell] = {}
     for name, cell in row.items():
@@ -92,7 +95,9 @@ class Table:
 
     def _sides(self) -> list[str]:
         """For each column "l" if it holds text, and "r" if numbers."""
-        return ["rl"[any(isinstance(row.get(name), str) for row in self.rows)] for name in _columns(self.rows)]
+        return [
+            "l" if any(isinstance(row.get(name), str) for row in self.rows) else "r" for name in _columns(self.rows)
+        ]
 
     def to_csv(self) -> str:
         rows, text = list(map(_csv_cells, self.rows)), io.StringIO()
@@ -112,9 +117,11 @@ class Table:
     def to_latex(self) -> str:
         header, *rows = (" & ".join(line) + r" \\" for line in self._lines(_latex))
         caption = _latex(" ".join([f"{self.title}.", *self.notes]))
-        opening = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
-        body = [rf"\begin{{tabular}}{{{''.join(self._sides())}}}", r"\toprule", header, r"\midrule", *rows]
-        return "\n".join([*opening, *[*body, r"\bottomrule", r"\end{tabular}"] * bool(rows), r"\end{table}"]) + "\n"
+        lines = [r"% Needs \usepackage{booktabs, graphicx}", r"\begin{table}", r"\centering", rf"\caption{{{caption}}}"]
+        if rows:
+            lines += [_SHRUNK_TO_FIT + "{%", rf"\begin{{tabular}}{{{''.join(self._sides())}}}"]
+            lines += [r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}}"]
+        return "\n".join([*lines, r"\end{table}"]) + "\n"
 
     def save(self, path: str | Path) -> None:
         """Write a `.csv`, `.md` or `.tex` file."""
