@@ -24,7 +24,7 @@ from timm.optim import Lars
 from torch.autograd import DeviceType
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from vidbench.backbones.two_stream import SNIPPET_FRAMES
+from vidbench.backbones.two_stream import SNIPPET_FRAMES, TwoStreamEncoder
 from vidbench.data.records import Dataset, Event, Record
 from vidbench.methods.localizer import train as localizer
 from vidbench.methods.localizer.settings import LocalizerSettings
@@ -93,7 +93,7 @@ def train_plainly(settings: VCTNSettings, videos_at_once: int) -> None:
     Its one batch is ready in pinned memory, so it never waits for a loader.
     """
     device = pick_device(settings.device)
-    network = VCTN(vctn.plan_experiment(settings, Dataset("none", [])).new_encoder(), settings)
+    network = VCTN(TwoStreamEncoder(**settings.architecture), settings)
     network.to(device, memory_format=torch.contiguous_format)
     optimizer = Lars([each for each in network.parameters() if each.requires_grad], 0.01, 0.9, weight_decay=1.5e-6)
     shape = (2, videos_at_once, settings.segments, SNIPPET_FRAMES, settings.crop, settings.crop, 3)

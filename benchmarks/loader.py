@@ -26,8 +26,9 @@ import torch
 from reader import bare_pyav
 from torch.utils.data import DataLoader, default_collate
 
+from vidbench.methods.vctn.batches import Views, ViewSampler
 from vidbench.methods.vctn.settings import VCTNSettings
-from vidbench.methods.vctn.views import View, Views, ViewSampler
+from vidbench.methods.vctn.views import View
 from vidbench.training.task import in_order, load_batches
 from vidbench.video.reader import Video
 

@@ -26,10 +26,10 @@ from vidbench.data.load import load_truth
 from vidbench.data.records import Record
 from vidbench.features.rows import VideoFeatures, row_times
 from vidbench.methods.localizer.batches import LabelledVideos
+from vidbench.methods.localizer.losses import losses
 from vidbench.methods.localizer.model import LocalizerNetwork
 from vidbench.methods.localizer.proposals import Activations, propose
 from vidbench.methods.localizer.settings import LocalizerSettings
-from vidbench.methods.localizer.task import LocalizerTask
 from vidbench.metrics.detection_scores import score_localization
 
 Contenders = dict[str, Callable[[], object]]
@@ -60,12 +60,12 @@ def steps() -> Contenders:
             {"i3d": rng.random((len(times), WIDTH), np.float32)}, times, record.duration
         )
     examples = LabelledVideos(features, list(features), np.eye(len(features), CLASSES), settings)
-    task = LocalizerTask(LocalizerNetwork(WIDTH, CLASSES, settings), settings)
-    batch, optimizer = examples.batch(range(len(features)), epoch=0), task.optimizer()
+    model, batch = LocalizerNetwork(WIDTH, CLASSES, settings), examples.batch(range(len(features)), epoch=0)
+    optimizer = torch.optim.Adam(model.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True)
 
     def ours() -> None:
         optimizer.zero_grad()
-        task(batch)["loss"].backward()
+        losses(model, batch, settings)["loss"].backward()
         optimizer.step()
 
     rows, windows, places = batch.videos
@@ -160,7 +160,7 @@ def scorers(folder: Path, count: int) -> Contenders:
 if __name__ == "__main__":
     chosen = sys.argv[1:] or ["step", "proposals", "map"]
     if "step" in chosen:
-        print_table("A training step", {"16 videos, T = 750": compare(steps(), rounds=3)}, "plain")
+        print_table("A training step", {"16 videos, T = 750": compare(steps(), rounds=2, warm_up=False)}, "plain")
     if "proposals" in chosen:
         videos = [noisy_truth(record, np.random.default_rng(0)) for record in typical_videos("test", 20)]
         cases = {"20 videos": videos, "the shortest": videos[:1], "the longest": videos[-1:]}

@@ -1,6 +1,6 @@
 """Captioning and training at the paper's size, against the way of salesforce/densecap.
 
-    python benchmarks/masked_transformer.py [--sample 20]
+    python benchmarks/masked_transformer.py [--sample 200]
 
 densecap is written for PyTorch 0.4 and is not on PyPI, so the baselines are plain versions of its way on vidbench's own
 layers. The features and the weights are random, and every caption runs to 20 words.
@@ -16,11 +16,12 @@ import torch
 
 from vidbench.features.rows import VideoFeatures, centres
 from vidbench.methods.masked_transformer.batches import AnnotatedVideo, Batch, TrainingWindows
+from vidbench.methods.masked_transformer.decoder import Search
+from vidbench.methods.masked_transformer.losses import losses
 from vidbench.methods.masked_transformer.masks import binary_mask
 from vidbench.methods.masked_transformer.model import Layout, MaskedTransformer, pad
 from vidbench.methods.masked_transformer.reading import Reading
 from vidbench.methods.masked_transformer.settings import MaskedTransformerSettings
-from vidbench.methods.masked_transformer.train import DenseCaptioning
 from vidbench.text.vocabulary import END, START, Vocabulary
 
 SETTINGS = MaskedTransformerSettings(preset="paper-youcook2")
@@ -47,7 +48,7 @@ def caption_by_reencoding(model: MaskedTransformer, rows: np.ndarray, segments: 
 
 def caption_with_sharing(model: MaskedTransformer, rows: np.ndarray, segments: np.ndarray) -> None:
     reading = Reading(model, rows)
-    reading.describe(reading.given(segments), SETTINGS.max_words)
+    reading.describe(reading.given(segments), Search(SETTINGS.max_words))
 
 
 def time_captions(model: MaskedTransformer, rows: np.ndarray, sample: int) -> dict[str, float]:
@@ -71,12 +72,11 @@ def time_step(model: MaskedTransformer, video: VideoFeatures) -> dict[str, float
 
     by_video = windows([AnnotatedVideo("video", len(video), events, captions)])
     by_event = windows([AnnotatedVideo("video", len(video), event[None], captions[:1]) for event in events])
-    task = DenseCaptioning(model, by_video, []).train()
-    optimizer = task.optimizer()
+    optimizer = torch.optim.SGD(model.train().parameters(), SETTINGS.lr, SETTINGS.momentum, nesterov=True)
 
     def step(batch: Batch) -> None:
-        task(batch)["loss"].backward()
-        torch.nn.utils.clip_grad_norm_(task.parameters(), SETTINGS.max_grad_norm)
+        losses(model, batch, SETTINGS)["loss"].backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), SETTINGS.max_grad_norm)
         optimizer.step()
         optimizer.zero_grad()
 
@@ -90,7 +90,7 @@ def time_step(model: MaskedTransformer, video: VideoFeatures) -> dict[str, float
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--sample", type=int, default=PROPOSALS, help="time the slow way on so many, and scale up")
+    parser.add_argument("--sample", type=int, default=GROUP, help="time the slow way on so many, and scale up")
     sample = parser.parse_args().sample
 
     torch.manual_seed(0)

@@ -17,12 +17,11 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from vidbench.backbones.two_stream import SNIPPET_FRAMES
-from vidbench.data.records import Dataset
+from vidbench.backbones.two_stream import SNIPPET_FRAMES, TwoStreamEncoder
+from vidbench.methods.vctn.batches import Views
+from vidbench.methods.vctn.losses import losses
 from vidbench.methods.vctn.model import VCTN
 from vidbench.methods.vctn.settings import VCTNSettings
-from vidbench.methods.vctn.train import Pretraining, plan_experiment
-from vidbench.methods.vctn.views import Views
 from vidbench.training.devices import autocast
 
 
@@ -46,18 +45,17 @@ class PeakBytes(TorchDispatchMode):
 
 def estimate(settings: VCTNSettings) -> tuple[float, float]:
     """GiB of weights, gradients and momentum, and GiB of all else at the peak."""
-    experiment, videos = plan_experiment(settings, Dataset("none", [])), settings.micro_batch or settings.batch_size
-    encoder = experiment.new_encoder()
+    encoder, videos = TwoStreamEncoder(**settings.architecture), settings.micro_batch or settings.batch_size
     if settings.recompute_activations:
         encoder.recompute_activations()
-    task = Pretraining(VCTN(encoder, settings), experiment, settings)
-    fixed = sum(weight.nbytes * (3 if weight.requires_grad else 1) for weight in task.parameters())
+    model = VCTN(encoder, settings)
+    fixed = sum(weight.nbytes * (3 if weight.requires_grad else 1) for weight in model.parameters())
     with FakeTensorMode(allow_non_fake_inputs=True), PeakBytes() as counter:
         shape = (videos, 2, settings.segments, SNIPPET_FRAMES, settings.crop, settings.crop, 3)
         views = Views(torch.empty(shape, dtype=torch.uint8), torch.empty(videos, 2, 4, 3), torch.arange(videos), {})
         with autocast(torch.device("cpu"), settings.precision):
-            loss = task(views)["loss"]
-        torch.autograd.grad(loss, [weight for weight in task.parameters() if weight.requires_grad])
+            loss = losses(model, views, settings)["loss"]
+        torch.autograd.grad(loss, [weight for weight in model.parameters() if weight.requires_grad])
     return fixed / 2**30, counter.peak / 2**30
 
 

@@ -15,7 +15,7 @@ from msvd import msvd770, msvd_file
 from vidbench.methods.load import load_model
 from vidbench.methods.mivc.evaluate import best_captions
 from vidbench.methods.mivc.settings import MIVCSettings
-from vidbench.methods.mivc.tasks import CrossEntropyTask
+from vidbench.methods.mivc.task import CrossEntropyTask
 from vidbench.methods.mivc.train import Training
 from vidbench.metrics.captions import METRICS, score_captions
 from vidbench.training.checkpoints import load_checkpoint

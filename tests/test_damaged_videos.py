@@ -9,8 +9,8 @@ from jobs import Job
 
 from vidbench.core.errors import DataError, VideoError
 from vidbench.methods.load import load_model
+from vidbench.methods.vctn.batches import ViewSampler
 from vidbench.methods.vctn.settings import ViewSettings
-from vidbench.methods.vctn.views import ViewSampler
 from vidbench.video.reader import Video
 
 TRAIN, VALIDATION, TEST = "clips_003", "clips_009", "clips_012"

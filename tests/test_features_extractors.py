@@ -28,8 +28,8 @@ from vidbench.features.prepare import prepare_features
 from vidbench.features.recipe import Recipe, parse_streams
 from vidbench.features.settings import FeatureSettings
 from vidbench.features.source import FeatureSource
+from vidbench.methods.vctn.experiment import VideoExperiment
 from vidbench.methods.vctn.model import VideoClassifier
-from vidbench.methods.vctn.report import Experiment
 from vidbench.methods.vctn.settings import VCTNSettings
 from vidbench.training.runs import start_run
 from vidbench.training.settings import MachineSettings
@@ -303,7 +303,8 @@ def test_a_vctn_run(pan, tmp_path):
     settings = VCTNSettings(run_dir=tmp_path / "my run (2)", frame_size=(64, 80), crop=48, segments=2)
     architecture, dataset = {"spatial": "convnet_4", "temporal": "convnet_4"}, Dataset("none", [])
     encoder = TwoStreamEncoder(**architecture).eval()
-    with start_run(settings, dataset, Experiment(dataset, architecture, settings, settings).facts()) as run:
+    given = {"dataset": dataset, "model": encoder, "architecture": architecture, "views": settings}
+    with start_run(settings, dataset, VideoExperiment(settings=settings, **given).facts()) as run:
         run.write_weights(VideoClassifier(encoder, 0).state_dict())
     snippets = frames_of(pan, [2, 3, 4, 5, 6, 10, 11, 12, 13, 14])[:, 8:56, 16:64].reshape(1, 2, 5, 48, 48, 3)
     torch.testing.assert_close(rows_of(pan, run.path), encoder(torch.from_numpy(snippets) / 255))

@@ -12,12 +12,12 @@ import pytest
 from jobs import METHODS
 
 from vidbench.core.errors import DataError, RunError
-from vidbench.data.records import Dataset
+from vidbench.data.records import Dataset, Record
 from vidbench.features.load import open_features
 from vidbench.methods.load import load_model
-from vidbench.methods.vctn.model import VCTN
+from vidbench.methods.vctn.experiment import prepare
 from vidbench.methods.vctn.settings import VCTNSettings
-from vidbench.methods.vctn.train import Pretraining, plan_experiment
+from vidbench.methods.vctn.task import PretrainingTask
 from vidbench.training.checkpoints import load_checkpoint
 from vidbench.training.runs import Run
 
@@ -35,8 +35,8 @@ def test_a_run_predicts_what_it_did(method):
 
 def test_a_checkpoint_still_loads():
     settings = VCTNSettings(**Run(KEPT / "vctn").settings)
-    experiment = plan_experiment(settings, Dataset("none", []))
-    task = Pretraining(VCTN(experiment.new_encoder(), settings), experiment, settings)
+    experiment = prepare(settings, Dataset("two", [Record(name, split="train") for name in "ab"]))
+    task = PretrainingTask(experiment.model, experiment)
     optimizer = task.optimizer()
     assert load_checkpoint(KEPT / "vctn/checkpoint/train.safetensors", task, optimizer).step == 3
     assert all(optimizer.state[weight]["exp_avg"].shape == weight.shape for weight in task.parameters())

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from matplotlib.image import AxesImage
 from planted import STEP, WIDTH, planted_rows, quick_settings, write_planted
 
 from vidbench.core.errors import DataError, RunError, SettingsError
@@ -98,7 +99,8 @@ def test_one_snippet_three_hours_and_no_action(run):
     assert len(hours.actions) <= len(starts) + 3
     assert np.abs(np.subtract.outer(starts * STEP, throws)).min(1).max() < 1.5
 
-    assert model.predict(features=planted_rows(rng, 60, [])).actions == []
+    idle = model.predict(features=planted_rows(rng, 60, []))
+    assert idle.actions == [] and len(idle.proposals) == 1  # the best guess, however weak
     assert np.isfinite(model.predict(features=np.full((5, WIDTH), 1e6)).activations.cas).all()
 
 
@@ -125,7 +127,7 @@ def test_a_moved_run_predicts_from_a_raw_video(tmp_path, monkeypatch):
 
     result = load_model(moved).predict(video)
     assert result.video_id == "été à la plage" and expected and result.entry() == expected
-    show(result, view="mined snippets").save(tmp_path / "view.pdf")
-    assert (tmp_path / "view.pdf").read_bytes().count(b"/Subtype /Image") > 8  # the strip, and the thumbnails
+    figure = show(result, view="mined snippets").figure()
+    assert len(figure.findobj(AxesImage)) > 8  # the strip, and the thumbnails
     with pytest.raises(DataError, match="Say where it is"):
         show(moved)

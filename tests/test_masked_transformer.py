@@ -19,6 +19,7 @@ from vidbench.features.rows import VideoFeatures, centres
 from vidbench.methods.load import load_model
 from vidbench.methods.masked_transformer.anchors import YOUCOOK2_LENGTHS, assign, make_anchors
 from vidbench.methods.masked_transformer.batches import AnnotatedVideo, TrainingWindows
+from vidbench.methods.masked_transformer.decoder import Search
 from vidbench.methods.masked_transformer.losses import event_loss, losses
 from vidbench.methods.masked_transformer.model import Layout, MaskedTransformer, pad
 from vidbench.methods.masked_transformer.reading import Reading
@@ -94,7 +95,7 @@ def test_cached_shared_decoding_equals_the_plain_form(focus):
         for parameter in layer.video_attention.parameters():
             parameter.mul_(5)  # so that the words depend on the video
     reading = Reading(model, rows)
-    descriptions = reading.describe(long_list(reading.propose(), 8), max_words=6)
+    descriptions = reading.describe(long_list(reading.propose(), 8), Search(max_words=6))
     assert len({tuple(description.tokens) for description in descriptions}) > 3
 
     layers = [plain_layer(layer, settings) for layer in model.decoder.layers]
@@ -197,7 +198,7 @@ def test_events_past_row_480_and_across_every_edge_and_border_are_found_once(run
 def test_a_run_on_imported_features_shows_its_videos_and_says_why_it_takes_none(run):
     view = show(run)
     shown = [event.cue for event in view.view.events]
-    assert shown == read_cues(run.predictions)[view.list.value.id] and not view.view.player.has_video
+    assert shown == read_cues(run.predictions)[view.list.value] and not view.view.player.has_video
     with pytest.raises(RunError, match="imported features"):
         load_model(run).predict("clip.mp4")
 

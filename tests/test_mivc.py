@@ -9,10 +9,12 @@ import torch
 from vidbench.core.errors import DataError, RunError, SettingsError
 from vidbench.data.demo import write_demo
 from vidbench.methods.load import load_model
+from vidbench.methods.mivc.rescore import rescore
 from vidbench.methods.mivc.settings import MIVCSettings
-from vidbench.methods.mivc.tasks import SelfCriticalTask
+from vidbench.methods.mivc.task import SelfCriticalTask
 from vidbench.methods.mivc.train import Training, train
 from vidbench.metrics.caption_files import score_caption_files
+from vidbench.training.recorded import dataset_of
 from vidbench.widgets.show import show
 
 TINY = {"hidden": 32, "factors": 16, "embedding": 16, "detector_hidden": 16, "batch_size": 16, "lr": 0.02}
@@ -161,6 +163,17 @@ def test_word_vectors_start_the_embeddings_and_are_not_needed_afterwards(toy, tm
     run = training.fit()
     vectors.unlink()
     assert load_model(run).model.embedding.embedding_dim == 3
+
+
+def test_a_table_with_one_timed_caption_a_clip_trains_as_one_without_times(toy, tmp_path):
+    header, *rows = toy["data"].read_text().splitlines()
+    (timed := tmp_path / "timed.csv").write_text("\n".join([f"{header},start,end", *(f"{row},0.5,2" for row in rows)]))
+    plain = train(MIVCSettings(run_dir=tmp_path / "plain", **toy, **BRIEF))
+    run = train(MIVCSettings(run_dir=tmp_path / "timed", **toy | {"data": timed}, **BRIEF))
+    assert run.history == plain.history and run.metrics == plain.metrics and "timed" in run.dataset["notes"][-1]
+    assert show(run).view.board.references[0] in ENGLISH
+    evidence = rescore(run, dataset_of(run).split("test"))
+    assert evidence.score(np.ones(4, int))["CIDEr"] == pytest.approx(run.metrics["test"]["CIDEr"])
 
 
 def test_mistakes_are_named_before_a_run_is_made(toy, tmp_path):

@@ -13,10 +13,10 @@ from vidbench.core.errors import DataError, SettingsError
 from vidbench.data.demo import write_demo
 from vidbench.methods.load import load_model
 from vidbench.methods.vctn.evaluate import evaluate, evaluation_dataset
-from vidbench.methods.vctn.model import VCTN
+from vidbench.methods.vctn.experiment import prepare
 from vidbench.methods.vctn.settings import EvaluationSettings, VCTNSettings
-from vidbench.methods.vctn.train import Pretraining, plan_experiment, train
-from vidbench.training.dataset import prepare_dataset
+from vidbench.methods.vctn.task import PretrainingTask
+from vidbench.methods.vctn.train import run_experiment, train
 from vidbench.training.loop import fit
 from vidbench.training.runs import start_run
 
@@ -30,9 +30,8 @@ def table(tmp_path_factory):
 
 
 def pretraining(settings, videos):
-    dataset = prepare_dataset(settings, "clips")
-    experiment = plan_experiment(settings, dataset)
-    task = Pretraining(VCTN(experiment.new_encoder(), settings), experiment, settings)
+    experiment = prepare(settings)
+    task, dataset = PretrainingTask(experiment.model, experiment), experiment.dataset
     task.validate = lambda epoch: {}
     return task, experiment.sampler(dataset.split("train")[:videos], random_views=2), dataset
 
@@ -127,6 +126,13 @@ def test_history_depends_on_the_seed_and_not_on_workers_or_the_cache(table, tmp_
 
     first = history("a", workers=0)
     assert history("b", workers=2, frame_cache_gb=0) == first != history("c", seed=1)
+
+
+def test_an_experiment_that_is_run_again_starts_from_the_same_weights(table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    experiment = prepare(VCTNSettings(data=table, epochs=1, **TINY, **ON_CPU))
+    first, second = run_experiment(experiment), run_experiment(experiment)
+    assert first.path != second.path and first.history == second.history
 
 
 def test_pretraining_needs_no_labels_and_evaluation_keeps_its_splits(table, tmp_path):

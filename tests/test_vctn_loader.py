@@ -2,8 +2,8 @@ import pytest
 from clips import h264
 
 from vidbench.core.errors import VideoError
+from vidbench.methods.vctn.batches import ViewSampler
 from vidbench.methods.vctn.settings import ViewSettings
-from vidbench.methods.vctn.views import ViewSampler
 from vidbench.training.task import in_order, load_batches
 
 SETTINGS = ViewSettings(frame_size=(40, 48), crop=32)

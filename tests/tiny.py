@@ -73,6 +73,6 @@ def train(trainer, run_dir, **changes):
     """Train or resume. Captions are not scored at the end, since Java would take far longer than the training."""
     function, kind, *_ = TRAINERS[trainer]
     with ExitStack() as stack:
-        stack.enter_context(patch.object(mivc, "full_scores", return_value={}))
-        stack.enter_context(patch.object(masked_transformer, "_score"))
+        stack.enter_context(patch("vidbench.methods.mivc.evaluate.full_scores", return_value={}))
+        stack.enter_context(patch.object(masked_transformer, "score", return_value=({}, {})))
         return function(kind(**parameters(trainer) | changes, run_dir=run_dir))

@@ -11,7 +11,7 @@ import torch
 from vidbench.data.records import Event
 from vidbench.features.rows import VideoFeatures, centres
 from vidbench.methods.masked_transformer.model import Layout, MaskedTransformer
-from vidbench.methods.masked_transformer.predict import Captioner
+from vidbench.methods.masked_transformer.predict import Predictor
 from vidbench.methods.masked_transformer.settings import MaskedTransformerSettings
 from vidbench.text.vocabulary import Vocabulary
 from vidbench.widgets.show import show
@@ -21,7 +21,8 @@ settings, vocabulary = MaskedTransformerSettings(width=16, max_words=1), Vocabul
 model = MaskedTransformer(settings, Layout({"appearance": 4}, 40, 1, (4, 6)), len(vocabulary)).eval()
 model.threshold.fill_(0.1)
 features = VideoFeatures({"appearance": torch.randn(40, 4).numpy()}, centres(40, 0.5), duration=20)
-view = show(Captioner(model, vocabulary, settings).result(features, "soup", path), truth=[Event(5, 12, "stir it")])
+result = Predictor(model, settings, None, vocabulary).result(features, "soup", path)
+view = show(result, truth=[Event(5, 12, "stir it")])
 view
 """
 

@@ -63,7 +63,7 @@ def checked(path: Path, value: Any) -> Any:
 
 # %% ../../nbs/lib/training/format.ipynb #ae573a7c
 FORMAT_VERSION = 1
-ADDED_SETTINGS: dict[str, dict[str, Any]] = {"masked_transformer": {"mask": "gated"}}
+ADDED_SETTINGS: dict[str, dict[str, Any]] = {"masked_transformer": {"mask": "gated", "repeats": True}}
 
 
 def checksum(value: Any) -> str:

@@ -18,7 +18,7 @@ from matplotlib.figure import FigureBase
 
 from ..core.errors import VidbenchError
 from ..core.figures import literal
-from ..methods.mivc.predict import Caption
+from ..methods.mivc.result import Caption
 from .view import GREY, Part, asset, colours_for, draw_legend
 
 # %% ../../nbs/lib/widgets/attribute_board.ipynb #ba8728ba
@@ -31,7 +31,7 @@ def _describe(result: Caption, beam: int) -> dict[str, Any]:
         return [(result.attributes[index], float(probabilities[index])) for index in best]
 
     shown, colours = result.beams[beam], colours_for(result.modalities)
-    attends = result.captioner.model.attends and len(result.modalities) > 1
+    attends = result.attends and len(result.modalities) > 1
     directions = [unicodedata.bidirectional(character) for character in shown.caption if character.isalpha()]
     return {
         "title": "Attention over the modalities, word by word" if attends else "Caption",
@@ -128,7 +128,7 @@ class AttributeBoard(Part):
             self.board = {**self.board, "note": str(error)}
 
     def _note(self) -> str:
-        if self.result.captioner.model.fusion == "none":
+        if self.result.fusion == "none":
             return "This model's decoder is not given the attributes, so edits change nothing."
         if not self.result.edits:
             return "Raise (+) or remove (−) an attribute, and the caption is written again."

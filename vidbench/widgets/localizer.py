@@ -90,7 +90,7 @@ def show_run(
 
     def open_view(video_id: str, name: str | None = None) -> View:
         record = records[video_id]
-        result = model.localize(video_id, record.path, features_of(record))
+        result = model.result(features_of(record), video_id, record.path)
         opened = LocalizerView(result, record, chosen["view"], [name] if name else [])
         opened.switch.observe(lambda change: chosen.update(view=change.new), "value")
         return opened

@@ -15,7 +15,8 @@ import numpy as np
 from ..core.errors import VidbenchError
 from ..core.segments import tiou
 from ..data.records import Event
-from ..methods.masked_transformer.predict import CaptionedEvent, DenseCaptions, load
+from ..methods.masked_transformer.predict import load
+from ..methods.masked_transformer.result import CaptionedEvent, DenseCaptions
 from ..metrics.dense_files import read_cues
 from ..metrics.events import segments_of, video_f1
 from ..training.recorded import dataset_of
@@ -130,12 +131,12 @@ def show_result(result: DenseCaptions, truth: Sequence[Event] = ()) -> View:
 # %% ../../nbs/lib/widgets/masked_transformer.ipynb #e044007e
 def show_run(run: Run, data: str | Path | None = None, features: str | Path | None = None) -> View:
     """The scored videos of `run`. Give `data` or `features` if they have moved."""
-    captioner, dataset, predicted = load(run).captioner, dataset_of(run, data), read_cues(run.predictions)
-    features_of = feature_reader(run, dataset, captioner.settings, features)
+    predictor, dataset, predicted = load(run), dataset_of(run, data), read_cues(run.predictions)
+    features_of = feature_reader(run, dataset, predictor.settings, features)
     records = {record.id: record for record in dataset.records if record.id in predicted}
 
     def open_video(video_id: str) -> View:
         record = records[video_id]
-        return ProposalMasks(captioner.result(features_of(record), video_id, record.path), record.events)
+        return ProposalMasks(predictor.result(features_of(record), video_id, record.path), record.events)
 
     return worst_first("F1", {video: video_f1(predicted[video], records[video]) for video in records}, open_video)

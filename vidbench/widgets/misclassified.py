@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import ipywidgets
 
-from ..methods.vctn.scores import UNLABELLED, Embeddings
+from ..methods.vctn.embeddings import UNLABELLED, Embeddings
 from ..training.runs import Run
 from .picker import listing, titled
 

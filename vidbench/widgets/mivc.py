@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data.records import Record
-from ..methods.mivc.predict import Caption, load
+from ..methods.mivc.corpus import clip_captions
+from ..methods.mivc.predict import load
+from ..methods.mivc.result import Caption
 from ..metrics.captions import score_captions
 from ..training.recorded import dataset_of
 from ..training.runs import Run
@@ -41,14 +43,14 @@ def show_run(run: Run, data: str | Path | None = None, features: str | Path | No
     model, dataset = load(run), dataset_of(run, data)
     features_of = feature_reader(run, dataset, model.settings, features)
     records = {record.id: record for record in dataset.records if record.id in captions}
-    truth = {video: record.captions for video, record in records.items()}
+    truth = {video: clip_captions(record) for video, record in records.items()}
     predicted = {video: captions[video] for video in records}
     scores = score_captions(truth, predicted, model.settings.scoring_tokenizer, with_meteor=False).per_video
     cider = {video: each["CIDEr"] for video, each in scores.items()}
 
     def open_video(record: Record) -> View:
-        result = model.predict(record.path or record.id, features=features_of(record))
-        return AttributeAttention(result, record.captions)
+        result = model.result(features_of(record), record.id, record.path)
+        return AttributeAttention(result, clip_captions(record))
 
     options = [
         (f"CIDEr {100 * cider[video]:.0f} · {video} · {captions[video]}", records[video])

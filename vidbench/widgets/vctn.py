@@ -17,9 +17,9 @@ import torch
 
 from ..core.errors import DataError, VideoError
 from ..data.records import Record
+from ..methods.vctn.embeddings import UNLABELLED, Embeddings
 from ..methods.vctn.figures import view_tiles
-from ..methods.vctn.predict import Classification
-from ..methods.vctn.scores import UNLABELLED, Embeddings
+from ..methods.vctn.result import Classification
 from ..methods.vctn.settings import ViewSettings
 from ..metrics.classification import nearest
 from ..metrics.projection import plane

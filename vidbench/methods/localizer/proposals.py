@@ -100,8 +100,9 @@ def propose(video: Activations, settings: ProposalSettings, classes: np.ndarray 
     )
 
     if settings.nms == "soft":
-        kept, scores = soft_nms(segments, scores, settings.nms_sigma, labels, settings.least_score)
+        kept, lowered = soft_nms(segments, scores, settings.nms_sigma, labels, settings.least_score)
+        scores[kept] = lowered
+        kept = kept if len(kept) else np.argsort(-scores, kind="stable")[:1]
     else:
         kept = nms(segments, scores, settings.nms_threshold, labels)
-        scores = scores[kept]
-    return Detections(np.zeros(len(kept), dtype=int), labels[kept], segments[kept], scores)
+    return Detections(np.zeros(len(kept), dtype=int), labels[kept], segments[kept], scores[kept])

@@ -63,17 +63,19 @@ def _timed(run: Run, records: Sequence[Record]) -> Evidence:
 
 # %% ../../../nbs/lib/methods/localizer/rescore.ipynb #2c85b823
 def _untimed(run: Run, records: Sequence[Record]) -> Evidence:
-    model = load(run)
+    predictor = load(run)
     dataset = Dataset(run.dataset["name"], records, synthetic=run.dataset["synthetic"])
-    _, features = prepare_features(model.settings, "untrimmed", dataset)
-    beliefs = np.array([model.localize(r.id, r.path, features[r.id]).activations.class_scores for r in records])
-    labels = label_matrix(records, model.classes)
+    _, features = prepare_features(
+        predictor.settings.model_copy(update={"run_dir": str(run.path)}), "untrimmed", dataset
+    )
+    beliefs = np.array([predictor.result(features[r.id], r.id).activations.class_scores for r in records])
+    labels = label_matrix(records, predictor.classes)
 
     def score(counts: np.ndarray) -> dict[str, float]:
         return {"classification_mAP": classification_map(beliefs.repeat(counts, 0), labels.repeat(counts, 0))}
 
     def answer(video: int) -> list[Cue]:
-        return model.localize(records[video].id, None, features[records[video].id]).cues()
+        return predictor.result(features[records[video].id], records[video].id).cues()
 
     ids, merits = [record.id for record in records], (beliefs * labels).sum(1)
     return Evidence(ids, score, "probability of the true classes", merits, answer, is_ranking=True)

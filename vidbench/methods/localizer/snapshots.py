@@ -13,6 +13,7 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 from torch import nn
 
+from ...core.errors import RunError
 from .predict import load
 from .result import Localization
 from ...metrics.projection import plane
@@ -35,16 +36,19 @@ class Snippets(NamedTuple):
 
 def snippets_by_epoch(result: Localization) -> dict[int | str, Snippets]:
     """The video of `result` under each snapshot in its run, by epoch, and then under the "final" weights."""
-    model = load(Run(result.run_dir))
+    predictor = load(Run(result.run_dir))
 
     def snippets() -> Snippets:
-        output = model.outputs(result.features)
+        output = predictor.outputs(result.features)
         return Snippets(output.actionness[0].cpu().numpy(), plane(output.embedding.cpu().numpy()))
 
     final, by_epoch = snippets(), {}
     for file in sorted((result.run_dir / "snapshots").glob("epoch-*.safetensors")):
         weights, notes = read_tensors(file)
-        model.load_weights(weights)
+        try:
+            predictor.model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise RunError(f"{file} does not fit the run's settings.json. Delete it.") from error
         actionness, points = snippets()
         by_epoch[notes["epoch"]] = Snippets(actionness, points @ orthogonal_procrustes(points, final.points)[0])
     return by_epoch | {"final": final}

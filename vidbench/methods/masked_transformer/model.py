@@ -41,6 +41,8 @@ class Encoded:
 
 
 class MaskedTransformer(nn.Module):
+    """`forward` encodes and proposes. `masks` and `decoder` then caption whichever proposals are chosen."""
+
     threshold: Tensor  # of the short list; tuned after training
 
     def __init__(self, settings: MaskedTransformerSettings, layout: Layout, vocabulary_size: int) -> None:

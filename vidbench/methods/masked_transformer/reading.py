@@ -14,6 +14,7 @@ import torch
 
 from ...core.segments import tiou
 from .anchors import apply_offsets, make_anchors, usable
+from .decoder import Search
 from .model import Encoded, MaskedTransformer, pad
 from .selection import Proposals
 from .windows import Window, cover, territories, window_for
@@ -81,25 +82,25 @@ class Reading:
             nearest[number] = candidates[tiou(candidates, segments[number]).argmax()]
         return Proposals(segments, np.ones(len(segments)), nearest, np.array(windows))
 
-    def _describe_in(self, window: Window, proposals: Proposals, max_words: int, beams: int) -> list[Description]:
+    def _describe_in(self, window: Window, proposals: Proposals, search: Search) -> list[Description]:
         encoded = self._encode(window)
         parts = window.from_video(proposals.segments), window.from_video(proposals.anchors), proposals.probabilities
         segments, anchors, probabilities = (torch.from_numpy(part).float().to(self.device) for part in parts)
         masks = self.model.masks(segments, anchors, probabilities, rows=encoded.present.shape[1])
         memories = self.model.decoder.remember(encoded.layers, encoded.present)
-        groups = masks.gated.split(max(1, _CAPTIONS_AT_ONCE // beams))
-        tokens = torch.cat([self.model.decoder.write(memories, group, max_words, beams) for group in groups])
+        groups = masks.gated.split(max(1, _CAPTIONS_AT_ONCE // search.beams))
+        tokens = torch.cat([self.model.decoder.write(memories, group, search) for group in groups])
         curves = (mask[:, : window.rows].cpu().numpy() for mask in (masks.binary, masks.learned, masks.gated))
         return list(map(Description, tokens.cpu().numpy(), *curves))
 
     @torch.no_grad()
-    def describe(self, proposals: Proposals, max_words: int, beams: int = 1) -> list[Description]:
+    def describe(self, proposals: Proposals, search: Search) -> list[Description]:
         """A description of each of `proposals`, in their order."""
         members = defaultdict(list)
         described: dict[int, Description] = {}
         for number, window in enumerate(proposals.windows):
             members[window].append(number)
         for window, numbers in members.items():
-            descriptions = self._describe_in(window, proposals[np.array(numbers)], max_words, beams)
+            descriptions = self._describe_in(window, proposals[np.array(numbers)], search)
             described.update(zip(numbers, descriptions, strict=True))
         return [described[number] for number in range(len(proposals))]

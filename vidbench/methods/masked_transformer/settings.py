@@ -34,6 +34,7 @@ _PUBLISHED: dict[str, Any] = {
     "epochs": 20,
     "batch_size": 32,
     "validation_fraction": 0,
+    "repeats": True,
     "long_list": 500,
 }
 _DENSECAP = _PUBLISHED | {
@@ -98,6 +99,7 @@ class MaskedTransformerSettings(FeatureSettings):
     min_count: PositiveInt = 2  # rarer words are unknown, and never written
     max_words: PositiveInt = 20
     beams: PositiveInt = 1  # 1 is greedy decoding, as in the paper
+    repeats: bool = False  # whether a caption may double a word, or repeat three in a row; true as in the paper
     long_list: NonNegativeInt = 0  # also score so many proposals a video, as published results do
 
     positive_tiou: Annotated[float, Field(gt=0, le=1)] = 0.6

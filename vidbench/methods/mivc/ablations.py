@@ -8,12 +8,13 @@ __all__ = ['SETTINGS', 'GRIDS', 'attributes', 'fusion', 'search']
 # %% ../../../nbs/lib/methods/mivc/ablations.ipynb #f290eaea
 from itertools import combinations
 
+from .experiment import captioned_videos
+
 from .settings import MIVCSettings
-from .train import prepare
 
 # %% ../../../nbs/lib/methods/mivc/ablations.ipynb #cb764660
 def _streams(settings: MIVCSettings) -> list[str]:
-    return list(settings.attribute_streams or prepare(settings)[1].widths)
+    return list(settings.attribute_streams or captioned_videos(settings)[1].widths)
 
 
 def attributes(settings: MIVCSettings) -> dict[str, dict]:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+from torch.nn import functional
 
 from ...metrics.ngrams import Sentence
 from ...text.search import Hypotheses
@@ -43,7 +43,7 @@ class Grounding(nn.Module):
         counts = self.rarity.new_zeros(*tokens.shape[:2], len(self.rarity))
         counts.scatter_add_(2, tokens, self.rarity.new_ones(tokens.shape))
         rarity = self.rarity[self.words]
-        seen = F.normalize(rarity * attributes.mean(dim=1), dim=1)
+        seen = functional.normalize(rarity * attributes.mean(dim=1), dim=1)
         shared = (rarity * counts[..., self.words].clamp(max=1) * seen[:, None]).sum(dim=-1)
         return shared / (self.rarity * counts).norm(dim=-1).clamp(min=1e-12)
 

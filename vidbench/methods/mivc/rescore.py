@@ -8,12 +8,14 @@ __all__ = ['caption_evidence', 'rescore']
 # %% ../../../nbs/lib/methods/mivc/rescore.ipynb #ec9b58f0
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import numpy as np
 
 from ...core.results import Cue
 from ...data.records import Record
+from .corpus import clip_captions
 from ...metrics.bleu import Bleu, bleu_scores
 from ...metrics.bootstrap import Evidence, mean_scores
 from ...metrics.captions import METRICS, ScoringTokenizer, choose_tokenizer, tokenize_for_scoring
@@ -49,5 +51,5 @@ def caption_evidence(records: Sequence[Record], captions: Sequence[str], tokeniz
 def rescore(run: Run, records: Sequence[Record]) -> Evidence:
     """The evidence on those of `records` that the run captioned."""
     captions = run.predictions
-    records = [record for record in records if record.id in captions and record.captions]
+    records = [replace(r, captions=own) for r in records if r.id in captions and (own := clip_captions(r))]
     return caption_evidence(records, [captions[record.id] for record in records], run.settings["scoring_tokenizer"])

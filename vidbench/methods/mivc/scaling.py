@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+from torch.nn import functional
 
 from ...features.rows import VideoFeatures
 
@@ -52,5 +52,5 @@ class FeatureScaler(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         streams = ((self._rooted(features) - self.mean) / self.spread).split(self.widths, dim=1)
-        scaled = [F.normalize(stream, dim=1) * stream.shape[1] ** 0.5 * ROOT_MEAN_SQUARE for stream in streams]
+        scaled = [functional.normalize(stream, dim=1) * stream.shape[1] ** 0.5 * ROOT_MEAN_SQUARE for stream in streams]
         return torch.where(self.fitted, torch.cat(scaled, dim=1), features)

@@ -58,18 +58,16 @@ def scst_losses(
     model: MIVC, batch: VideoBatch, reward: Callable[[list[list[int]], np.ndarray], np.ndarray], settings: MIVCSettings
 ) -> dict[str, Tensor]:
     """The policy loss, and the mean reward of the samples."""
-
-    def rewards_of(tokens: Tensor) -> Tensor:
-        rewards = reward(tokens.flatten(0, 1).tolist(), np.repeat(batch.videos, tokens.shape[1]))
-        return torch.from_numpy(rewards).float().to(tokens.device).view(tokens.shape[:2])
-
     attributes = decoder_attributes(model.detect(batch.features), settings.joint)
     problem = (model.step, *model.start(batch.features, attributes), model.sizes.max_words)
     samples = sample_search(*problem, settings.scst_samples)
-    rewards = rewards_of(samples.tokens)
-    if settings.scst_baseline == "mean":
-        baselines = mean_of_others(rewards)
-    else:
+    captions = samples.tokens  # [N, S, T]
+    if settings.scst_baseline != "mean":
         width = settings.beam_width if settings.scst_baseline == "beam" else 1
-        baselines = rewards_of(beam_search(*problem, width, settings.length_penalty).tokens[:, :1])
+        captions = torch.cat([captions, beam_search(*problem, width, settings.length_penalty).tokens[:, :1]], dim=1)
+
+    scores = reward(captions.flatten(0, 1).tolist(), np.repeat(batch.videos, captions.shape[1]))
+    scored = torch.from_numpy(scores).float().view(captions.shape[:2]).to(captions.device)
+    rewards = scored[:, : settings.scst_samples].contiguous()
+    baselines = mean_of_others(rewards) if settings.scst_baseline == "mean" else scored[:, -1:]
     return {"loss": policy_loss(samples.log_probs, rewards, baselines), "reward": rewards.mean()}

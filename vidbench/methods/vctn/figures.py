@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from .batches import ViewSampler
 
 from ...core.figures import Picture, literal
 from ...data.records import Record
+from .embeddings import Embeddings
 from .predict import load_classifier
-from .scores import Embeddings
 from .settings import ViewSettings
-from .views import ViewSampler
 from ...metrics.classification import confusion_matrix
 from ...training.runs import Run
 

@@ -14,8 +14,9 @@ from torch import Tensor
 
 from ...core.results import Cue
 from ...data.records import Record
+from .embeddings import UNLABELLED, Embeddings
 from .predict import load_classifier
-from .scores import UNLABELLED, Embeddings, likeliest
+from .result import likeliest
 from ...metrics.bootstrap import Evidence, mean_scores
 from ...metrics.classification import nearest
 from ...training.recorded import reported_split

@@ -96,6 +96,11 @@ class VCTNSettings(ViewSettings, VideoTrainingSettings):
     target_decay: Probability = 0.996  # BYOL's τ₀; a run of a few thousand steps needs 0.99 or less
     temperature: PositiveFloat = 0.2  # InfoNCE's
 
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The arguments of `TwoStreamEncoder`."""
+        return self.model_dump(include={"spatial", "temporal", "motion", "pooling"})
+
 # %% ../../../nbs/lib/methods/vctn/settings.ipynb #602cd64e
 class EvaluationSettings(VideoTrainingSettings):
     """The linear probe, retrieval and fine-tuning of a pretrained encoder."""
