@@ -6,19 +6,41 @@
 __all__ = ['SUFFIXES', 'MOST_ARRAY_BYTES', 'StoredArray', 'list_arrays']
 
 # %% ../../nbs/lib/features/arrays.ipynb #6fa4f884
+import io
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
 
 from ..core.errors import DataError
 from ..data.matching import is_hidden
+
+# %% ../../nbs/lib/features/arrays.ipynb #a25710aa
+@lru_cache(maxsize=4096)
+def _parse_header(header: bytes, is_short: bool) -> tuple[tuple[int, ...], bool, np.dtype]:
+    parse = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+    return parse(io.BytesIO(header))
+
+
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """The array's shape, whether it is stored by columns, and its type."""
+    is_short = np.lib.format.read_magic(file) == (1, 0)
+    length = file.read(2 if is_short else 4)
+    return _parse_header(length + file.read(int.from_bytes(length, "little")), is_short)
+
+
+def _read_npy(file: IO[bytes]) -> np.ndarray:
+    shape, by_columns, dtype = _npy_header(file)
+    if dtype.hasobject:
+        raise ValueError("it is pickled")
+    return np.fromfile(file, dtype, math.prod(shape)).reshape(shape, order="F" if by_columns else "C")
 
 # %% ../../nbs/lib/features/arrays.ipynb #d599855b
 SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf")
@@ -74,12 +96,12 @@ class StoredArray:
 
     def read(self) -> np.ndarray:
         if self.value is not None:
-            return self.value
+            return self.value.copy()
         with _reading(self.file):
             if not self.member:
                 with self.file.open("rb") as file:
                     _refuse_huge(os.fstat(file.fileno()).st_size)
-                    return np.lib.format.read_array(file)
+                    return _read_npy(file)
             if self.file.suffix.lower() == ".npz":
                 return _read_member(_archive(self.file), self.member)
             with h5py.File(self.file, locking=False) as file:
@@ -91,15 +113,16 @@ _NOT_FEATURES = {"fps", "time", "times", "timestamps", "timestamps_ms", "duratio
 _Header = tuple[tuple[int, ...], np.dtype]
 
 
+def _may_be_features(name: str, shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    kinds = "f" if len(shape) == 1 else "fiu"  # a list of whole numbers is an index
+    return bool(shape) and dtype.kind in kinds and name.rpartition("/")[2].lower() not in _NOT_FEATURES
+
+
 def _members(parts: tuple[str, ...], file: Path, headers: dict[str, _Header], opened: Mapping) -> Iterator[StoredArray]:
-    numeric = {
-        name: shape
-        for name, (shape, dtype) in headers.items()
-        if dtype.kind in ("f" if len(shape) == 1 else "fiu") and shape
-        if name.rpartition("/")[2].lower() not in _NOT_FEATURES
-    }
+    numeric = [name for name, header in headers.items() if _may_be_features(name, *header)]
     id_lists = [name for name, (shape, _) in headers.items() if name.lower() in _IDS and len(shape) == 1]
-    columns = [name for name, shape in numeric.items() if id_lists and shape[:-1][:1] == headers[id_lists[0]][0]]
+    videos = headers[id_lists[0]][0][0] if id_lists else None
+    columns = [name for name in numeric if len(shape := headers[name][0]) > 1 and shape[0] == videos]
     if not columns:
         yield from (StoredArray((*parts, *name.split("/")), file, name) for name in numeric)
         return
@@ -110,12 +133,9 @@ def _members(parts: tuple[str, ...], file: Path, headers: dict[str, _Header], op
             yield StoredArray((*parts, *name.split("/"), video_id), file, name, row, value)
 
 
-def _npy_header(archive: np.lib.npyio.NpzFile, name: str) -> _Header:
-    with archive.zip.open(f"{name}.npy") as member:  # type: ignore[union-attr]
-        first = np.lib.format.read_magic(member) == (1, 0)
-        shape, _, dtype = (np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0)(
-            member
-        )
+def _member_header(archive: Any, name: str) -> _Header:
+    with archive.zip.open(f"{name}.npy") as member:
+        shape, _, dtype = _npy_header(member)
     return shape, dtype
 
 
@@ -126,7 +146,7 @@ def _arrays_in(file: Path, folders: tuple[str, ...]) -> list[StoredArray]:
     with _reading(file):
         if file.suffix.lower() == ".npz":
             archive = _archive(file)
-            return list(_members(parts, file, {name: _npy_header(archive, name) for name in archive}, archive))
+            return list(_members(parts, file, {name: _member_header(archive, name) for name in archive}, archive))
         with h5py.File(file, locking=False) as opened:
             headers = {}
 

@@ -22,11 +22,16 @@ class Tagged(NamedTuple):
     suffix: str
 
 
+def _ends(part: str) -> Iterator[int]:
+    """Where an id may end in `part`: at its end, or before one of its last three suffixes."""
+    yield len(part)
+    yield from [cut.start() for cut in re.finditer(r"(?<=.)[-_.](?=[A-Za-z])", part)][::-1][:3]
+
+
 def _readings(parts: tuple[str, ...]) -> Iterator[tuple[str, int, str]]:
     """What the video may be called, the part in which that ends, and the suffix left over."""
     for place, part in reversed(list(enumerate(parts))):
-        cuts = [cut.start() for cut in re.finditer(r"(?<=.)[-_.](?=[A-Za-z])", part)]
-        for cut in (len(part), *cuts[:-4:-1]):
+        for cut in _ends(part):
             for start in reversed(range(place + 1)):  # an id such as `cats/01` includes its folder
                 yield "/".join([*parts[start:place], part[:cut]]), place, part[cut + 1 :]
 
@@ -39,10 +44,9 @@ def arrays_by_video(arrays: Sequence[StoredArray], records: Sequence[Record]) ->
         ids, unmatched = match_ids({name for _, _, (name, _, _) in trying}, records), []
         for array, rest, (name, place, suffix) in trying:
             if name in ids:
-                tags = [*array.parts[:place], suffix, *array.parts[place + 1 :]]
-                found[ids[name]].append(
-                    Tagged(array, tuple(dict.fromkeys(tag.lower() for tag in tags if tag)), suffix.lower())
-                )
+                words = [*array.parts[:place], suffix, *array.parts[place + 1 :]]
+                tags = tuple(dict.fromkeys(word.lower() for word in words if word))
+                found[ids[name]].append(Tagged(array, tags, suffix.lower()))
             else:
                 unmatched.append((array, rest))
     return dict(found)
@@ -50,12 +54,14 @@ def arrays_by_video(arrays: Sequence[StoredArray], records: Sequence[Record]) ->
 # %% ../../nbs/lib/features/layouts.ipynb #109767bb
 def name_streams(found: dict[str, list[Tagged]]) -> dict[str, dict[str, list[StoredArray]]]:
     """Each video's arrays, by the name of their stream. A stream with no tags of its own is called "features"."""
-    holders, told_apart, suffixes = Counter[str](), Counter[str](), Counter[str]()
+    holders: Counter[str] = Counter()  # how many videos have each tag,
+    told_apart: Counter[str] = Counter()  # how many have it on only some of their arrays,
+    suffixes: Counter[str] = Counter()  # and how many have it as a suffix
     for arrays in found.values():
-        tags = Counter(tag for each in arrays for tag in each.tags)
-        holders.update(tags.keys())
-        told_apart.update(tag for tag, count in tags.items() if count < len(arrays))
-        suffixes.update({each.suffix for each in arrays})
+        for tag in {tag for each in arrays for tag in each.tags}:
+            holders[tag] += 1
+            told_apart[tag] += not all(tag in each.tags for each in arrays)
+            suffixes[tag] += any(tag == each.suffix for each in arrays)
     naming = {tag for tag in holders if 2 * told_apart[tag] >= holders[tag] or 0 < 2 * suffixes[tag] <= len(found)}
     named: dict[str, dict[str, list[StoredArray]]] = {video_id: {} for video_id in found}
     for video_id, arrays in found.items():

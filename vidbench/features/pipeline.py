@@ -16,6 +16,7 @@ from typing import Self
 import numpy as np
 import torch
 
+from ..core.collector import collector_paused
 from ..core.errors import VideoError
 from .extractor import Encoder
 from .recipe import Recipe
@@ -83,7 +84,7 @@ class Pipeline:
     def encoder(self, name: str) -> Encoder:
         with self._loading:
             if name not in self._encoders:
-                with torch.random.fork_rng(devices=[]):  # a run's seed means the same with a full or an empty cache
+                with torch.random.fork_rng(devices=[]), collector_paused():
                     encoder = self.recipe.streams[name].load(self.device)
                 encoder.network.eval().to(self.device)
                 self._encoders[name] = encoder

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core.collector import collector_paused
 from ..core.errors import DataError
 from ..core.progress import announce, progress
 from ..data.matching import folder_and_stem
@@ -38,7 +39,7 @@ def as_rows(values: Any, name: str, *, pooled: bool) -> np.ndarray:
     if array.ndim == 1 and not pooled:
         raise DataError(f"{name} is one vector for the whole video, but this needs rows over time.")
     with np.errstate(over="ignore"):
-        rows = np.atleast_2d(array.reshape(shape)).astype(np.float32, order="C")
+        rows = np.atleast_2d(array.reshape(shape)).astype(np.float32, order="C", copy=False)
     if not (finite := np.isfinite(rows)).all():
         bad_rows = np.flatnonzero(~finite.all(axis=1)).tolist()
         raise DataError(f"{name} holds NaN or infinity, in row {first_few(bad_rows)}.")
@@ -114,6 +115,7 @@ def _durations(records: Sequence[Record]) -> dict[str, float]:
     return {record.id: record.duration or measured.get(record.path or Path(), 0.0) for record in records}
 
 # %% ../../nbs/lib/features/published.ipynb #f7099633
+@collector_paused()
 def read_published(
     path: Path, records: Sequence[Record], step: float | None, *, pooled: bool
 ) -> tuple[dict[str, Reader], dict[str, str], float]:
