@@ -90,7 +90,7 @@ def demux(container: InputContainer, *streams: av.stream.Stream) -> Iterator[av.
 
 def describe(packet: av.Packet, read_types: bool) -> tuple:
     """The packet's row in a table of `PACKET`."""
-    pictures = list(filter(None, bytes(packet).split(MPEG4_PICTURE)[1:])) if read_types else ()
+    pictures = list(filter(None, bytes(packet).split(MPEG4_PICTURE)[1:])) if read_types else []
     return (
         packet.pts,
         packet.dts,
