@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.font_manager import get_font_names
@@ -66,7 +65,7 @@ def literal(text: str) -> str:
 # %% ../../nbs/lib/core/figures.ipynb #af4893bd
 def titled_panels(
     titles: Sequence[str], size: tuple[float, float], margin: tuple[float, float] = (0, 0)
-) -> tuple[Picture, list[Axes]]:
+) -> tuple[Picture, list[Any]]:
     """A panel of `size` inches for each title, up to four a row, with a `margin` more for the whole."""
     rows = max(math.ceil(len(titles) / 4), 1)
     columns = max(math.ceil(len(titles) / rows), 1)
