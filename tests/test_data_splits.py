@@ -1,11 +1,17 @@
 """Splits never leak, and depend on the seed alone."""
 
+import json
+import shutil
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from vidbench.data.records import Dataset, Record
 from vidbench.data.splits import assign_splits, restore_splits
+from vidbench.training.dataset import split_dataset
+from vidbench.training.settings import TrainingSettings
 
 videos = st.lists(st.tuples(st.none() | st.sampled_from("pqrstuvw"), st.sampled_from("abc")), min_size=1, max_size=40)
 
@@ -53,3 +59,18 @@ def test_checkpoints_are_never_chosen_on_the_reported_set(labelled, unlabelled, 
     ids = assign_splits(Dataset("made up", records)).split_ids()
     origins = {name: ({video.split()[0] for video in ids[name]}, len(ids[name])) for name in ids}
     assert origins == {"train": ({trained_on}, 18), "validation": ({trained_on}, 2), "test": ({reported}, 20)}
+
+
+def test_a_renamed_copy_is_not_trained_on_unless_the_run_has_begun_with_it(tmp_path):
+    files = {"dive": ("test", "same"), "dive (1)": ("train", "same"), "swim": ("train", "other")}
+    for name, (_, content) in files.items():
+        (tmp_path / name).write_text(content)
+    stated = Dataset("pool", [Record(name, tmp_path / name, split) for name, (split, _) in files.items()])
+
+    def train_ids(run_dir):
+        return split_dataset(stated, TrainingSettings(run_dir=run_dir, validation_fraction=0)).split_ids()["train"]
+
+    assert train_ids(tmp_path / "new") == ["swim"]
+    begun = shutil.copytree(Path(__file__).parent / "format_1/vctn", tmp_path / "begun")
+    (begun / "splits.json").write_text(json.dumps(stated.split_ids()))
+    assert train_ids(begun) == ["dive (1)", "swim"]

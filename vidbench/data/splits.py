@@ -8,10 +8,11 @@ __all__ = ['hold_out', 'assign_splits', 'restore_splits']
 # %% ../../nbs/lib/data/splits.ipynb #b25cea43
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core.errors import DataError, SettingsError
+from .copies import find_copies
 from .records import SPLITS, Dataset, Record, first_few
 
 # %% ../../nbs/lib/data/splits.ipynb #29b74943
@@ -83,12 +84,25 @@ def _stated_sets(dataset: Dataset, notes: list[str]) -> tuple[list[Record], list
     return train, validation, test
 
 
+def _leaks(sets: Mapping[str, Sequence[Record]]) -> set[str]:
+    """The videos whose file is a copy of one in a later split."""
+    placed = {record.path: (name, record.id) for name in SPLITS[::-1] for record in sets[name] if record.path}
+    pairs = ((placed[copy], placed[first]) for copy, first in find_copies(list(placed)).items())
+    return {video for (split, video), (other_split, _) in pairs if split != other_split}
+
+
 def assign_splits(
-    dataset: Dataset, *, seed: int = 0, validation_fraction: float = 0.1, test_fraction: float = 0.2
+    dataset: Dataset,
+    *,
+    seed: int = 0,
+    validation_fraction: float = 0.1,
+    test_fraction: float = 0.2,
+    in_use: Iterable[str] = (),
 ) -> Dataset:
     """The dataset with "train" to train on, "validation" to choose checkpoints on, and "test" to report.
 
     A fraction matters only where that set is lacking. The test set is drawn first, and validation from what is left.
+    Copies of held-out videos are left out, unless they are `in_use` by a run that has begun.
     """
     for name, fraction in [("validation_fraction", validation_fraction), ("test_fraction", test_fraction)]:
         if not 0 <= fraction < 1:
@@ -100,7 +114,9 @@ def assign_splits(
             sets["train"], sets[name] = hold_out(sets["train"], fraction, salt=f"{seed} {name}")
             drawn = f"The {name} set is {len(sets[name]):,} of the videos, held out of training with seed {seed}."
             notes.append(drawn if sets[name] else f"There are too few videos or groups to hold out a {name} set.")
-    ids = {name: [record.id for record in records] for name, records in sets.items()}
+    if leaks := _leaks(sets).difference(in_use):
+        notes.append(f"Left out as copies of held-out videos ({len(leaks):,}): {first_few(sorted(leaks))}.")
+    ids = {name: [record.id for record in records if record.id not in leaks] for name, records in sets.items()}
     return restore_splits(replace(dataset, notes=tuple(notes)), ids)
 
 # %% ../../nbs/lib/data/splits.ipynb #64934726

@@ -6,11 +6,15 @@
 __all__ = ['stated_dataset', 'split_dataset', 'prepare_dataset']
 
 # %% ../../nbs/lib/training/dataset.ipynb #0e992fb6
+from itertools import chain
+from pathlib import Path
+
 from ..data.demo import DemoName, demo_dataset
 from ..data.load import load_dataset
 from ..data.readable import keep_readable
 from ..data.records import Dataset
 from ..data.splits import assign_splits
+from .runs import Run
 from .settings import TrainingSettings
 
 # %% ../../nbs/lib/training/dataset.ipynb #6edd624a
@@ -25,7 +29,9 @@ def stated_dataset(settings: TrainingSettings, demo: DemoName, *, need_videos: b
 def split_dataset(stated: Dataset, settings: TrainingSettings) -> Dataset:
     """The splits that the data states, with any that it lacks drawn by seed."""
     fractions = settings.model_dump(include={"validation_fraction", "test_fraction"})
-    return assign_splits(stated, seed=settings.seed, **fractions)
+    begun = settings.run_dir and Path(settings.run_dir, "settings.json").exists()
+    in_use = chain(*Run(settings.run_dir).splits.values()) if begun else ()
+    return assign_splits(stated, seed=settings.seed, in_use=in_use, **fractions)
 
 
 def prepare_dataset(settings: TrainingSettings, demo: DemoName, *, need_videos: bool = True) -> Dataset:
