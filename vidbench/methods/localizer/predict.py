@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ...data.naming import identify
 
 from ...core.errors import SettingsError, suggestion
+from ...data.naming import identify
 from ...features.rows import VideoFeatures
 from ...features.source import FeatureSource
 from .model import BACKGROUND, INSTANCE, LocalizerNetwork, LocalizerOutput, Videos

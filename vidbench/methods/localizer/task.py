@@ -10,10 +10,10 @@ import math
 
 import torch
 from torch import Tensor
-from .experiment import Experiment
 
 from .batches import Batch
 from .evaluate import detection_scores, has_times, predict_split
+from .experiment import Experiment
 from .losses import losses
 from .predict import Predictor
 from .snapshots import write_snapshot

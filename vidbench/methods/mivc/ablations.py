@@ -9,7 +9,6 @@ __all__ = ['SETTINGS', 'GRIDS', 'attributes', 'fusion', 'search']
 from itertools import combinations
 
 from .experiment import captioned_videos
-
 from .settings import MIVCSettings
 
 # %% ../../../nbs/lib/methods/mivc/ablations.ipynb #cb764660

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from ...data.naming import identify
 
 from ...core.errors import SettingsError, suggestion
+from ...data.naming import identify
 from ...features.rows import VideoFeatures
 from ...features.source import FeatureSource
 from .model import MIVC, Sizes

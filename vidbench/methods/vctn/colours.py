@@ -6,6 +6,8 @@
 __all__ = ['UNCHANGED', 'colour_matrix', 'draw_colours', 'as_floats', 'recolour']
 
 # %% ../../../nbs/lib/methods/vctn/colours.ipynb #31fd0acf
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -38,6 +40,8 @@ def as_floats(pixels: Tensor) -> Tensor:
 
 def recolour(pixels: Tensor, matrices: Tensor) -> Tensor:
     """uint8 `pixels` `[B, ..., 3]`, each row changed by its own matrix `[B, 4, 3]`, as floats from 0 to 1."""
+    together = math.gcd(2, pixels[0].numel())  # a product only three wide is slow, so pixels go through it in pairs
+    linear = torch.kron(torch.eye(together, device=matrices.device), matrices[:, :3] / 255)
+    flat, offset = pixels.float().reshape(len(pixels), -1, 3 * together), matrices[:, 3:].repeat(1, 1, together)
     with torch.autocast(pixels.device.type, enabled=False):  # bf16 would round away the differences between frames
-        flat = pixels.float().flatten(1, -2)
-        return torch.baddbmm(matrices[:, 3:], flat, matrices[:, :3] / 255).clamp_(0, 1).view(pixels.shape)
+        return torch.baddbmm(offset, flat, linear).clamp_(0, 1).view(pixels.shape)

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from .batches import ViewSampler
 
 from ...backbones.two_stream import TwoStreamEncoder
 from ...core.errors import DataError
 from ...data.records import SPLITS, Dataset, Record
+from .batches import ViewSampler
 from .embeddings import Embeddings, embed
 from .model import VCTN
 from .settings import VCTNSettings, VideoTrainingSettings, ViewSettings

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from .batches import ViewSampler
 
 from ...core.figures import Picture, literal
 from ...data.records import Record
+from .batches import ViewSampler
 from .embeddings import Embeddings
 from .predict import load_classifier
 from .settings import ViewSettings

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from ...data.naming import identify
 
 from ...backbones.two_stream import TwoStreamEncoder
+from ...data.naming import identify
 from .embeddings import Embeddings, embed_pixels
 from .model import VideoClassifier
 from .result import Classification, likeliest

@@ -11,10 +11,10 @@ import math
 import torch
 from torch import Tensor
 from torch.nn import functional
+
 from .batches import Views
 from .embeddings import class_numbers
 from .experiment import Experiment, VideoExperiment, some
-
 from .losses import losses
 from .model import VCTN, VideoClassifier, target_decay
 from .settings import VCTNSettings, VideoTrainingSettings
