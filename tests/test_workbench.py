@@ -15,6 +15,7 @@ import papermill
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jobs import METHODS
 from markdown_it import MarkdownIt
 
 import vidbench.methods
@@ -78,7 +79,13 @@ def test_every_method_has_the_modules_and_notebook_that_the_workbench_looks_for(
     for method in (module.name for module in pkgutil.iter_modules(vidbench.methods.__path__) if module.ispkg):
         assert method_module(method, "ablations").SETTINGS.method == method
         assert callable(method_module(method, "rescore").rescore) and callable(method_module(method, "predict").load)
-        assert f"train_{method}" in workflows()
+        assert callable(method_module(method, "train").train) and f"train_{method}" in workflows()
+
+
+def test_predicting_imports_no_library_that_only_training_or_drawing_needs():
+    code = "; ".join(["import sys", *(f"import vidbench.methods.{method}.predict" for method in METHODS)])
+    code += "; print({'accelerate', 'matplotlib', 'pandas', 'scipy', 'timm'} & sys.modules.keys())"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
 
 def test_help_imports_nothing_heavy():
@@ -94,7 +101,7 @@ def test_opening_a_run_imports_nothing_heavy():
     assert done.stdout == "set()\n"
 
 
-@pytest.mark.parametrize("method", DEMOS)
+@pytest.mark.parametrize("method", METHODS)
 def test_a_released_run_has_a_value_for_every_setting_and_keeps_it(method):
     """A new setting needs an entry in `training.format.ADDED_SETTINGS`."""
     run, kind = Run(RELEASED / method), method_module(method, "ablations").SETTINGS
@@ -175,7 +182,7 @@ def test_recounted_scores_are_the_reported_ones(run, tmp_path):
 
     view = ComparisonView(comparison)
     assert [track.title for track in view.body.view.player.tracks][-2:] == list(comparison.runs)
-    if run.method != "vctn":  # its predictions have no times, nor captions
+    if run.method in ("localizer", "mivc", "masked_transformer"):  # whose predictions have times or captions
         theirs = show_predictions(load_dataset(run.settings["data"]), run.path / "predictions.json")
         assert len(theirs.list.options) == len(run.splits["test"]) and theirs.view.figure().axes
 
