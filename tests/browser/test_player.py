@@ -112,3 +112,15 @@ def test_no_frame_shows_a_collapsed_timeline_after_the_notebook_was_hidden(lab):
       return [before, await new Promise((resolve) => new ResizeObserver(() => resolve(drawn())).observe(root))];
     }""")
     assert after == before
+
+
+def test_a_video_past_the_end_of_a_long_list_is_found_by_typing(lab):
+    page = lab.run("""
+from vidbench.data.records import Dataset, Record
+from vidbench.widgets.show import show
+show(Dataset("many", [Record(f"clip_{number}", duration=5) for number in range(3000)]))
+""")
+    expect(page.locator(".jp-OutputArea option")).to_have_count(1000)
+    page.get_by_placeholder("Find others").fill("Clip_2999")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("clip_2999 · no video file")).to_be_visible()

@@ -96,7 +96,7 @@ def lab(lab):
     """JupyterLab, in which the notebooks that a test opens are closed afterwards."""
     yield lab
     close_notebook(lab)
-    # ipywidgets' extension reads `session.kernel.id` for every notebook that opens, and one with no kernel has no session.
+    # Not ours: ipywidgets' extension reads `session.kernel.id` of any notebook that opens, even one with no session.
     lab.errors[:] = [error for error in lab.errors if not ("reading 'kernel'" in error and "@jupyter-widgets" in error)]
 
 

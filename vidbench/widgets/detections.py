@@ -60,8 +60,8 @@ def browse_scores(scores: DetectionScores, open_view: Callable[[str, str | None]
         return open_view(video_id, None if classes.value is None else scores.classes[classes.value])
 
     beside = [titled("Classes by average AP, worst first", classes)]
-    picker = Picker("Videos by mistakes at tIoU 0.5, worst first", _worst_videos(scores, None), open_video, beside)
-    classes.observe(lambda _change: picker.offer(_worst_videos(scores, classes.value)), "value")
+    picker = Picker("Videos by mistakes at tIoU 0.5", _worst_videos(scores, None), open_video, beside)
+    classes.observe(lambda _change: picker.finder.offer(_worst_videos(scores, classes.value)), "value")
     return picker
 
 # %% ../../nbs/lib/widgets/detections.ipynb #6973f76b

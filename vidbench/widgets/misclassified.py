@@ -15,7 +15,7 @@ import ipywidgets
 
 from ..methods.vctn.embeddings import UNLABELLED, Embeddings
 from ..training.runs import Run
-from .picker import listing, titled
+from .picker import Finder, listing, titled
 
 # %% ../../nbs/lib/widgets/misclassified.ipynb #c3cef85f
 class _Verdict(NamedTuple):
@@ -43,20 +43,19 @@ class Misclassified(ipywidgets.HBox):
         groups = sorted(verdicts.items(), key=lambda group: fmean(each.merit > 0 for each in group[1]))
         self.groups = [("all classes", [each for own in verdicts.values() for each in own]), *groups] if groups else []
         accuracies = [f"{name} · {100 * fmean(each.merit > 0 for each in own):.1f}" for name, own in self.groups]
-        self.classes, self.videos = listing([(text, place) for place, text in enumerate(accuracies)]), listing([])
-        lists = [titled("Classes by accuracy, worst first", self.classes), titled("Videos, worst first", self.videos)]
+        self.classes = listing([(text, place) for place, text in enumerate(accuracies)])
+        self.videos = Finder("Videos, worst first", [])
+        lists = [titled("Classes by accuracy, worst first", self.classes), self.videos.box]
         super().__init__(lists if groups else [])
         if groups:
             self._offer()
         self.classes.observe(lambda _change: self._offer(), "value")
-        self.videos.observe(lambda change: change.new is None or on_pick(change.new), "value")
+        self.videos.list.observe(lambda change: change.new is None or on_pick(change.new), "value")
 
     @property
     def row(self) -> int | None:
         """That of the video that is picked; None if the run scored none."""
-        return self.videos.value
+        return self.videos.list.value
 
     def _offer(self) -> None:
-        self.videos.value = None
-        self.videos.options = [(each.text, each.row) for each in sorted(self.groups[self.classes.value][1])]
-        self.videos.index = 0
+        self.videos.offer([(each.text, each.row) for each in sorted(self.groups[self.classes.value][1])])

@@ -52,7 +52,7 @@ class SampledViews(View):
     def redraw(self, path: str | None = None, seed: int | None = None) -> None:
         self.path, self.seed = self.path if path is None else path, self.seed if seed is None else seed
         draw, shelves = [self.path, self.segments.value, self.seed], []
-        with suppress(VideoError):  # the player says what is wrong with the file
+        with suppress(VideoError):  # the view says what is wrong with the file, in place of its player
             for number, name in enumerate(self._tiles(*draw) if self.path else ()):
                 keys = [[*draw, name, segment] for segment in range(self.segments.value)]
                 shelves.append(Shelf(name, keys, [""] * len(keys), BLUE if number < 2 else ORANGE))
@@ -122,7 +122,10 @@ class VCTNView(View):
         for old in self.stage.children:
             close_all(old)
         path = self.paths[row]
-        self.stage.children = [Player(path, duration_of(Record(self.ids[row], path)), [])] if path else []
+        try:
+            self.stage.children = [Player(path, duration_of(Record(self.ids[row], path)))] if path else []
+        except VideoError as error:
+            self.stage.children = [Text(str(error))]
         self.views.redraw(path=str(path or ""))
 
 # %% ../../nbs/lib/widgets/vctn.ipynb #5eca66f0
