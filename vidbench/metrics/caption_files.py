@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..core.errors import DataError
 from ..data.records import first_few
-from .captions import CaptionScores, ScoringTokenizer, score_captions
+from .captions import CaptionScores, ScoringTokenizer, clip_captions, score_captions
 from .submissions import Predictions, read_submission
 from .truth import Truth, predicted_ids, predicted_split, read_truth
 
@@ -43,7 +43,7 @@ def score_caption_files(
     submission = read_submission(predictions)
     captions = read_captions(submission)
     records = predicted_split(read_truth(truth, split), captions)
-    if not (references := {record.id: record.captions for record in records if record.captions}):
+    if not (references := {record.id: said for record in records if (said := clip_captions(record))}):
         raise DataError("The truth holds no captions of whole videos. For timed captions, use `score dense`.")
     ids = predicted_ids(records, captions, submission.source)
     if (unknown := [name for name in captions if name not in ids]) and split is None:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ScoringTokenizer', 'METRICS', 'Scores', 'MOST_TOKENS', 'choose_tokenizer', 'tokenize_for_scoring', 'score_corpora',
-           'CaptionScores', 'score_captions']
+           'CaptionScores', 'score_captions', 'clip_captions']
 
 # %% ../../nbs/lib/metrics/captions.ipynb #14e6eb6e
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from typing import Literal
 import numpy as np
 
 from ..core.errors import DataError, SettingsError
-from ..data.records import first_few
+from ..data.records import Record, first_few
 from .bleu import Bleu, bleu_scores
 from .cider import Cider
 from .meteor import Meteor, meteor_score
@@ -156,3 +156,11 @@ def score_captions(
         {video: {name: float(per_pair[name][row]) for name in per_pair} for row, video in enumerate(scored)},
         _protocol(tokenizer, len(scored), len(known), all_frequencies),
     )
+
+# %% ../../nbs/lib/metrics/captions.ipynb #1f3d849d
+def clip_captions(record: Record) -> tuple[str, ...]:
+    """The video's captions, or else its timed ones if they are all for the same stretch."""
+    events = [event for reference in record.references for event in reference]
+    if record.captions or len({(event.start, event.end) for event in events}) > 1:
+        return record.captions
+    return tuple(event.caption for event in events)

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..data.records import Record
-from ..methods.mivc.corpus import clip_captions
 from ..methods.mivc.predict import load
 from ..methods.mivc.result import Caption
-from ..metrics.captions import score_captions
+from ..metrics.captions import clip_captions, score_captions
 from ..training.recorded import dataset_of
 from ..training.runs import Run
 from .attribute_board import AttributeBoard

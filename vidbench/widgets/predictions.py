@@ -13,7 +13,7 @@ from ..core.errors import DataError
 from ..core.results import Cue
 from ..data.records import Dataset, Record, first_few
 from ..metrics.caption_files import read_captions
-from ..metrics.captions import score_captions
+from ..metrics.captions import clip_captions, score_captions
 from ..metrics.dense_files import read_cues
 from ..metrics.detection_files import read_detections
 from ..metrics.events import video_f1
@@ -37,7 +37,7 @@ def _merits(records: Sequence[Record], cues: Mapping[str, Sequence[Cue]], is_tim
     """The name of a score, and its value for each video that can have one."""
     if is_timed:
         return "F1", {record.id: video_f1(cues[record.id], record) for record in records if record.references}
-    if not (truth := {record.id: record.captions for record in records if record.captions}):
+    if not (truth := {record.id: said for record in records if (said := clip_captions(record))}):
         return "", {}
     scores = score_captions(truth, {video: cues[video][0].text for video in truth}, with_meteor=False)
     return "CIDEr", {video: each["CIDEr"] for video, each in scores.per_video.items()}
