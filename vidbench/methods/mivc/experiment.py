@@ -22,9 +22,10 @@ from ...features.load import Features, imported_path
 from ...features.prepare import prepare_features
 from .attributes import attribute_targets, choose_attributes
 from .batches import CaptionExamples, caption_shares
-from .corpus import Corpus, clip_captions
+from .corpus import Corpus
 from .model import MIVC, Sizes
 from .settings import MOST_WORDS, MIVCSettings
+from ...metrics.captions import clip_captions
 from ...text.vocabulary import Vocabulary
 from ...text.word_vectors import read_word_vectors
 from ...training.dataset import prepare_dataset

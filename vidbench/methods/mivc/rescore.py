@@ -15,10 +15,9 @@ import numpy as np
 
 from ...core.results import Cue
 from ...data.records import Record
-from .corpus import clip_captions
 from ...metrics.bleu import Bleu, bleu_scores
 from ...metrics.bootstrap import Evidence, mean_scores
-from ...metrics.captions import METRICS, ScoringTokenizer, choose_tokenizer, tokenize_for_scoring
+from ...metrics.captions import METRICS, ScoringTokenizer, choose_tokenizer, clip_captions, tokenize_for_scoring
 from ...metrics.cider import Cider
 from ...metrics.meteor import Meteor, meteor_score
 from ...metrics.ngrams import References, count_ngrams
