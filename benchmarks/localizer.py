@@ -167,5 +167,5 @@ if __name__ == "__main__":
         print_table("Proposals", {name: compare(proposals(each)) for name, each in cases.items()}, "plain")
     if "map" in chosen:
         with tempfile.TemporaryDirectory() as folder:
-            rows = {f"{n:,} predictions": compare(scorers(Path(folder), n), 3, False) for n in (10_000, 100_000)}
+            rows = {f"{n:,} predictions": compare(scorers(Path(folder), n), 1, False) for n in (10_000, 100_000)}
         print_table("Detection mAP, files included", rows, "mmaction2")

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from matplotlib.image import AxesImage
+from matplotlib.image import BboxImage
 from planted import STEP, WIDTH, planted_rows, quick_settings, write_planted
 
 from vidbench.core.errors import DataError, RunError, SettingsError
@@ -128,6 +128,6 @@ def test_a_moved_run_predicts_from_a_raw_video(tmp_path, monkeypatch):
     result = load_model(moved).predict(video)
     assert result.video_id == "été à la plage" and expected and result.entry() == expected
     figure = show(result, view="mined snippets").figure()
-    assert len(figure.findobj(AxesImage)) > 8  # the strip, and the thumbnails
+    assert len(figure.findobj(BboxImage)) > 8  # the strip, and the thumbnails
     with pytest.raises(DataError, match="Say where it is"):
         show(moved)

@@ -37,7 +37,12 @@ from vidbench.widgets.comparison import ComparisonView
 from vidbench.widgets.predictions import show_predictions
 
 RELEASED = Path(__file__).parent / "format_1"
-DEMOS = {"vctn": "clips", "localizer": "untrimmed", "mivc": "clips", "masked_transformer": "untrimmed"}
+DEMOS = {
+    "vctn": "clips",
+    "localizer": "untrimmed",
+    "mivc": "clips",
+    "masked_transformer": "untrimmed",
+}
 
 
 @pytest.fixture(scope="module")
