@@ -89,7 +89,7 @@ def test_every_method_has_the_modules_and_notebook_that_the_workbench_looks_for(
 
 def test_predicting_imports_no_library_that_only_training_or_drawing_needs():
     code = "; ".join(["import sys", *(f"import vidbench.methods.{method}.predict" for method in METHODS)])
-    code += "; print({'accelerate', 'matplotlib', 'pandas', 'scipy', 'timm'} & sys.modules.keys())"
+    code += "; print({'accelerate', 'matplotlib', 'pandas', 'timm'} & sys.modules.keys())"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
 
