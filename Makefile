@@ -4,7 +4,7 @@ READY := .venv/.ready
 SKIP_RUNS := --skip-folder-re '^([_.]|runs$$)' # workflows that are run by hand write to nbs/runs
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup demo test gpu lab export lint sync
+.PHONY: setup demo test bench gpu lab export lint sync
 
 setup: $(READY)
 
@@ -22,6 +22,9 @@ demo: $(READY) ## Train VCTN on the built-in videos
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/nbdev_test --n-workers 2 $(SKIP_RUNS)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+bench: $(READY) ## Every speed figure of docs/measurements.md; needs VIDBENCH_TEST_DATA and chromium
+	$(BIN)/python benchmarks/speed.py
 
 gpu: $(READY) ## The GPU tests and benchmarks of all four methods; without a GPU they skip
 	$(BIN)/pytest tests/test_gpu.py
