@@ -6,7 +6,7 @@ from vidbench.methods.vctn.batches import ViewSampler
 from vidbench.methods.vctn.settings import ViewSettings
 from vidbench.training.task import in_order, load_batches
 
-SETTINGS = ViewSettings(frame_size=(40, 48), crop=32)
+SETTINGS = ViewSettings(segments=2, frame_size=(40, 48), crop=32)
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_batches_depend_on_neither_workers_nor_the_cache(paths, random_views):
 
 def test_decord_gives_the_same_views_in_a_worker(paths):
     pytest.importorskip("decord")
-    full_size = ViewSettings(frame_size=(48, 64), crop=32)
+    full_size = ViewSettings(segments=2, frame_size=(48, 64), crop=32)
     expected = load(ViewSampler(paths[2:], full_size, 2), workers=0)
     found = load(ViewSampler(paths[2:], full_size, 2, decoder="decord"), workers=1)
     for ours, theirs in zip(found, expected, strict=True):

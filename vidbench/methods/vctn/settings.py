@@ -22,7 +22,7 @@ from ...video.reader import Decoder
 class ViewSettings(Settings):
     """How a video becomes snippets."""
 
-    segments: PositiveInt = 2  # cost grows in step with it; on a fixed budget, fewer leave room for more epochs
+    segments: PositiveInt = 1  # cost grows in step with it; on a fixed budget, fewer leave room for more epochs
     frame_step: PositiveInt = 2  # at a low resolution, neighbouring frames barely differ
     frame_size: Annotated[Listed[PositiveInt], Field(min_length=2, max_length=2)] = (54, 72)
     crop: Annotated[int, Field(ge=16)] = 48
