@@ -20,6 +20,7 @@ _PUBLISHED: dict[str, Any] = {
     "width": 1024,
     "feed_forward": 2048,
     "heads": 8,
+    "mask": "gated",
     "neighbours": 0,
     "focus": False,
     "shortcut": False,
@@ -70,7 +71,7 @@ class MaskedTransformerSettings(FeatureSettings):
     default_features: ClassVar[str] = "frame=dinov2"
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "small": {},
-        "demo": {"width": 64, "feed_forward": 128, "epochs": 40, "feature_dropout": 0.1},
+        "demo": {"width": 64, "feed_forward": 128, "epochs": 40, "feature_dropout": 0.1, "mask": "gated"},
         "paper-youcook2": _DENSECAP,
         "paper-activitynet": _DENSECAP | {"anchor_lengths": ACTIVITYNET_LENGTHS},
         "article": _ARTICLE,
@@ -88,7 +89,7 @@ class MaskedTransformerSettings(FeatureSettings):
     feed_forward: PositiveInt = 256
     heads: PositiveInt = 4
     layers: PositiveInt = 2  # of the encoder, and of the decoder
-    mask: Literal["gated", "binary"] = "gated"  # through a binary one, the captions cannot train the proposals
+    mask: Literal["gated", "binary"] = "binary"  # gated, as in the paper, lets the captions train the proposals
     neighbours: NonNegativeInt = 24  # each row is told its likeness to so many on either side; 0 as in the paper
     focus: bool = True  # masked rows take almost no share of the decoder's attention; false as in the paper
     shortcut: bool = True  # the decoder also reads the features themselves; false as in the paper
