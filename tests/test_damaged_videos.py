@@ -19,7 +19,8 @@ TRAIN, VALIDATION, TEST = "clips_003", "clips_009", "clips_012"
 def damage(path):
     """Write PNG pictures of which only the first and the last can be decoded."""
     first, *middle, last = encode(path, "png", pix_fmt="rgb24", count=24).read_bytes().split(b"\x89PNG")
-    path.write_bytes(first + b"\x89PNG" + b"\0PNG".join(middle) + b"\x89PNG" + last)
+    spoilt = b"\0" + path.stem[-3:].encode()  # differs by name, or the files would be left out as copies
+    path.write_bytes(first + b"\x89PNG" + spoilt.join(middle) + b"\x89PNG" + last)
     assert len(Video(path)) == 24
     return path
 

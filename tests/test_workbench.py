@@ -238,7 +238,8 @@ def test_an_ablation_survives_failures_and_resumes(demo, tmp_path, monkeypatch):
     assert float(trained["average_mAP"]) == pytest.approx(100 * reported)
     assert "Left out" in (folder / "scores.tex").read_text("utf-8")
     cells = nbformat.read(folder / trained["folder"] / "train.ipynb", 4).cells
-    assert any("image/png" in output.get("data", {}) for output in cells[-1].outputs)
+    [view] = [cell for cell in cells if cell.source == "show(run)"]
+    assert any("image/png" in output.get("data", {}) for output in view.outputs)
 
     started = []
 

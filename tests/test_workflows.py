@@ -57,6 +57,6 @@ def test_papermill_trains_vctn_and_leaves_pictures_and_scores(tmp_path):
     assert (settings["preset"], settings["flip"], settings["frame_size"]) == ("small", False, [48, 64])
     cells = nbformat.read(tmp_path / "out.ipynb", 4).cells
     shown = {cell.source: [out.get("data", {}) for out in cell.outputs] for cell in cells if cell.cell_type == "code"}
-    for call in ("plot_views(", "run = train(", "plot_confusion(", "show(run)"):
+    for call in ("plot_views(", "run = run_experiment(", "plot_confusion(", "show(run)"):
         assert any("image/png" in data for source in shown if call in source for data in shown[source]), call
     assert "baseline" in shown["run"][0]["text/html"]

@@ -10,7 +10,8 @@ from vidbench.methods.vctn.train import train
 from vidbench.widgets.show import show
 
 table = write_demo(Path("vctn").absolute(), "clips", (12, 4, 4))
-vctn_run = train(VCTNSettings(data=table, run_dir="vctn/run", epochs=1, spatial="convnet_4", temporal="convnet_4"))
+small = {"epochs": 1, "segments": 2, "spatial": "convnet_4", "temporal": "convnet_4"}
+vctn_run = train(VCTNSettings(data=table, run_dir="vctn/run", **small))
 """
 
 
