@@ -24,6 +24,7 @@ test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: $(READY) ## Every speed figure of docs/measurements.md; needs VIDBENCH_TEST_DATA and chromium
+	$(BIN)/python -m pip install --quiet --no-deps mmaction2==1.2.0 # a peer; only its scorer is used
 	$(BIN)/python benchmarks/speed.py
 
 gpu: $(READY) ## The GPU tests and benchmarks of all four methods; without a GPU they skip
