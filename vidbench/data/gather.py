@@ -6,12 +6,12 @@
 __all__ = ['Statement', 'Identity', 'Mentioned', 'statements_in', 'gather']
 
 # %% ../../nbs/lib/data/gather.ipynb #1553bf06
-import filecmp
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .copies import find_copies
 from .entries import Entry, Listing
 from .matching import VideoFiles, folder_and_stem, spellings
 from .records import Problem, first_few
@@ -50,17 +50,14 @@ def statements_in(listings: Sequence[Listing], problems: list[Problem]) -> Itera
 # %% ../../nbs/lib/data/gather.ipynb #1cf2a6c9
 def _without_copies(videos: list[Mentioned]) -> list[Mentioned]:
     stems = Counter(video.stem for video in videos)
-    alike: dict[tuple[str, int], list[tuple[Path, Mentioned]]] = defaultdict(list)
+    namesakes: dict[str, dict[Path, Mentioned]] = defaultdict(dict)
     for video in videos:
-        if stems[video.stem] > 1 and video.path and video.path.is_file() and (size := video.path.stat().st_size):
-            earlier = alike[video.stem, size]
-            for path, original in earlier:
-                if filecmp.cmp(path, video.path, shallow=False):
-                    original.entries += video.entries
-                    video.entries = []
-                    break
-            else:
-                earlier.append((video.path, video))
+        if stems[video.stem] > 1 and video.path:
+            namesakes[video.stem][video.path] = video
+    for by_path in namesakes.values():
+        for copy, first in find_copies(list(by_path)).items():
+            by_path[first].entries += by_path[copy].entries
+            by_path[copy].entries = []
     return [video for video in videos if video.entries]
 
 # %% ../../nbs/lib/data/gather.ipynb #4b3467f6
